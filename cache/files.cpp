@@ -1,0 +1,100 @@
+#include "cache/files.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "generator/errors.hpp"
+
+namespace tilewright {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+/// Where the content really lives, even behind a link to a file that does not exist yet.
+fs::path resolved(const fs::path& file) {
+  constexpr int most_links = 40;
+  std::error_code ignored;
+  fs::path path = fs::absolute(file, ignored);
+  for (int i = 0; i < most_links && fs::is_symlink(path, ignored); ++i) {
+    path = path.parent_path() / fs::read_symlink(path, ignored);
+  }
+  return path;
+}
+
+bool write_all(int descriptor, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t written = write(descriptor, content.data(), content.size());
+    if (written < 0 && errno != EINTR) return false;
+    content.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  return true;
+}
+
+}  // namespace
+
+Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+std::string read_file(const fs::path& path, std::size_t limit_bytes) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.number() < 0) refuse("cannot read {}: {}", path.string(), last_error());
+  std::string content;
+  std::array<char, 65536> block{};
+  for (ssize_t size = 0; (size = read(file.number(), block.data(), block.size())) != 0;) {
+    if (size < 0 && errno != EINTR) refuse("cannot read {}: {}", path.string(), last_error());
+    content.append(block.data(), std::max<ssize_t>(size, 0));
+    if (content.size() > limit_bytes) refuse("{} is larger than the limit of {} MiB", path.string(), limit_bytes >> 20);
+  }
+  return content;
+}
+
+void replace_file(const fs::path& path, std::string_view content, bool durable) {
+  const fs::path target = resolved(path);
+  const fs::path temporary = target.parent_path() / fmt::format(".tilewright-{}-{:x}", getpid(), std::random_device()());
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  struct stat old {};
+  const bool done = file.number() >= 0 && (stat(target.c_str(), &old) != 0 || fchmod(file.number(), old.st_mode) == 0) &&
+                    write_all(file.number(), content) && (!durable || fsync(file.number()) == 0) &&
+                    rename(temporary.c_str(), target.c_str()) == 0;
+  if (done) return;
+  const std::string reason = last_error();
+  unlink(temporary.c_str());
+  fail("cannot write {}: {}", path.string(), reason);
+}
+
+Descriptor lock_folder_of(const fs::path& file) {
+  const fs::path folder = resolved(file).parent_path();
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) refuse("cannot make the folder of {}: {}", file.string(), error.message());
+  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  while (lock.number() < 0 || flock(lock.number(), LOCK_EX) != 0) {
+    if (errno != EINTR) fail("cannot lock {}: {}", folder.string(), last_error());
+  }
+  return lock;
+}
+
+void require_writable(const fs::path& file) {
+  const fs::path target = resolved(file);
+  std::error_code ignored;
+  const bool exists = fs::exists(target, ignored);
+  if (exists && !fs::is_regular_file(target, ignored)) refuse("cannot write {}: not a regular file", file.string());
+  if (access(target.parent_path().c_str(), W_OK) != 0 || (exists && access(target.c_str(), W_OK) != 0)) {
+    refuse("cannot write {}: {}", file.string(), last_error());
+  }
+}
+
+}  // namespace tilewright

@@ -1,0 +1,38 @@
+// Reading and replacing whole files, safely beside other processes.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tilewright {
+
+/// Throws InputError if the file cannot be read or is longer than `limit_bytes`.
+std::string read_file(const std::filesystem::path& path, std::size_t limit_bytes);
+
+/// Readers see the old content or the new, never a part. On an Error the old content is untouched.
+/// A symbolic link is followed, and an existing file keeps its permissions. `durable` also survives a power cut.
+void replace_file(const std::filesystem::path& path, std::string_view content, bool durable);
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept;
+  Descriptor& operator=(Descriptor&&) = delete;
+  ~Descriptor();
+  [[nodiscard]] int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// Makes the folder that holds `file`, and excludes every other thread and process that locks it, until the
+/// result goes. Locking the folder leaves no lock file behind, and still works once the file is replaced.
+Descriptor lock_folder_of(const std::filesystem::path& file);
+
+/// Throws InputError unless replace_file() could be expected to work. The folder must exist.
+void require_writable(const std::filesystem::path& file);
+
+}  // namespace tilewright

@@ -1,0 +1,94 @@
+// The cost model: a rough time for a tiled kernel of any operator and family.
+//
+// It only has to rank. A kernel takes as long as the slowest of three things (its busiest SM, L2, and DRAM),
+// blended so that being near two limits costs more than being near one, plus what nothing overlaps.
+#pragma once
+
+#include "generator/device.hpp"
+#include "templates/spec/epilogue.cuh"
+
+namespace tilewright {
+
+/// Fitted to an H100; see docs/architecture.md. Other GPUs differ through their Device only.
+struct Tuning {
+  double launch_us = 0.8;
+  double latency_us = 0.8;
+  double clock_share = 0.86;
+  double dram_share = 0.9;
+  double l2_bytes_per_cycle = 32;
+  double sm_bytes_per_cycle = 56;
+  double shared_bytes_per_cycle = 150;
+  double blend = 5;
+  double mma_sync_share = 0.65;
+  double tensor_issue_cycles = 0.5;
+  double scalar_issue_cycles = 1.5;
+  double few_warps = 1;
+  double stage_cycles = 60;
+  double wgmma_min_width = 48;
+  double register_operand_cycles = 10;
+  double ragged_operand_cycles = 20;
+  double odd_pitch_traffic = 1.5;
+  double stage_element_cycles = 3;
+  double drain_word_cycles = 12;
+  double ragged_word_cycles = 40;
+  double piece_cycles = 150;
+  double exposed_write_share = 0.5;
+  double single_pass_share = 0.3;
+  double cluster_us = 0.3;
+  double cluster_split_us = 0.6;
+  double cluster_bytes_per_cycle = 30;
+  double helper_us = 1.4;
+  double helper_share = 0.9;
+  double cached_share = 0.7;
+  double overlap_us = 0.3;
+  double traffic_us_per_mb = 0.005;
+  double unshared_store_share = 0.8;
+};
+#ifdef TW_FIT
+inline Tuning tuning;
+#else
+constexpr Tuning tuning;
+#endif
+
+/// What one block costs, whatever the problem's size.
+struct BlockCost {
+  int resident = 1;  // Blocks on an SM at once.
+  int warps = 0;     // That multiply at the same time.
+  // Per stage:
+  double math_cycles = 0;
+  double shared_bytes = 0;  // Traffic to and from shared memory.
+  double stages_in_flight = 0;
+  // Per tile:
+  double store_cycles = 0;
+  bool persistent = false;
+  bool hides_store = false;     // Another team multiplies meanwhile.
+  double buffered_share = 0;    // Of the tile, that can wait in shared memory to be written.
+  int cluster_blocks = 1;
+  double cluster_sum_bytes = 0;  // Read from other blocks to finish a split sum.
+};
+
+/// What a launch does with its blocks.
+struct GridCost {
+  double jobs = 0;
+  double stages = 0;          // Of the longest job.
+  double sm_stage_bytes = 0;  // That reach one SM per stage,
+  double l2_stage_bytes = 0;  // and that leave L2 for it, which multicast makes fewer.
+  double read_bytes = 0;      // From DRAM, in all.
+  double written_bytes = 0;
+};
+
+double tensor_products_per_cycle(const Device& device, Type type);
+double scalar_products_per_cycle(const Device& device);
+
+/// For `teams` teams that each store such a tile at the same time.
+double store_cycles(const StoreSpec& store, int teams);
+
+double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device& device);
+
+/// For a kernel that only moves bytes.
+double helper_time_us(double bytes, const Device& device);
+
+/// The share of bytes that a kernel has just written and the next one must fetch from DRAM all the same.
+double uncached_share(double bytes, const Device& device);
+
+}  // namespace tilewright

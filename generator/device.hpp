@@ -1,0 +1,46 @@
+// What the generator knows about a GPU. It is always an argument, so that planning needs no GPU.
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "generator/errors.hpp"
+#include "templates/spec/base.cuh"
+
+namespace tilewright {
+
+struct Device {
+  std::string name;
+  int architecture = 0;  // 90 for sm_90.
+  int sm_count = 0;
+  int shared_bytes_per_block = 0;
+  int shared_bytes_per_sm = 0;
+  int threads_per_sm = 0;
+  int l2_bytes = 0;
+  double clock_ghz = 0;
+  double memory_gb_per_s = 0;
+};
+
+constexpr int oldest_architecture = 75;
+constexpr int registers_per_sm = 65536;
+
+/// A device, and how much scratch memory a plan may ask for.
+struct Target {
+  Device device;
+  i64 workspace_limit_bytes = std::numeric_limits<i64>::max();
+};
+
+Target make_target(Device device, std::optional<std::size_t> workspace_limit_bytes);
+
+/// The GPU that `--target` names: t4, a100, a10, l4, h100, b200, or sm_NN. Throws InputError.
+Device device_named(const std::string& name);
+
+/// How many blocks fit on one SM together.
+int resident_blocks(const Device& device, int threads, int registers, int shared_bytes);
+
+/// The most shared memory that each of `blocks` blocks on one SM can have.
+int shared_bytes_for(const Device& device, int blocks);
+
+Rejection reject_shared_bytes(int needed, int available);
+
+}  // namespace tilewright

@@ -1,0 +1,139 @@
+#include "generator/epilogue.hpp"
+
+#include <cmath>
+#include <cstddef>
+#include <limits>
+
+#include "generator/names.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr int lowest_code = -128;
+constexpr int highest_code = 127;
+constexpr i64 largest_sum = std::numeric_limits<int>::max();
+
+/// The most that one product (x - zero_point) * w can be, in magnitude.
+i64 largest_product(int zero_point) {
+  return i64{-lowest_code} * std::max(zero_point - lowest_code, highest_code - zero_point);
+}
+
+void check_scale(float scale, std::string_view name) {
+  if (!std::isfinite(scale) || scale <= 0) refuse("{} is {}, but must be finite and positive", name, scale);
+}
+
+void check_code(int code, std::string_view name) {
+  if (code < lowest_code || code > highest_code) refuse("{} is {}, which is outside s8", name, code);
+}
+
+void check(const Quantized& tensor, std::string_view name) {
+  check_scale(tensor.scale, fmt::format("{}.scale", name));
+  check_code(tensor.zero_point, fmt::format("{}.zero_point", name));
+}
+
+void check(const EpilogueProblem& problem, const Quantization& q) {
+  if (problem.rule() != Rule::requantize) refuse("only s8 inputs with an s8 or float output take a quantization");
+  check(q.input, "input");
+  check(q.output, "output");
+  check(q.residual, "residual");
+  check(q.intermediate, "intermediate");
+  const auto cols = static_cast<std::size_t>(problem.cols);
+  if (q.weight_scales.size() != 1 && q.weight_scales.size() != cols) {
+    refuse("weight_scales has {} values, but needs 1 or {}", q.weight_scales.size(), cols);
+  }
+  for (const std::size_t size : {q.int_bias.size(), q.float_bias.size()}) {
+    if (size != 0 && size != cols) refuse("the bias has {} values, but needs {}", size, cols);
+  }
+  const bool has_bias = !q.int_bias.empty() || !q.float_bias.empty();
+  if (has_bias && !problem.bias) refuse("a bias was given, but the problem does not say bias=true");
+  if (!has_bias && problem.bias && cols != 0) refuse("the problem says bias=true, but int_bias and float_bias are empty");
+  if (is_float(problem.out) && (q.output.scale != 1 || q.output.zero_point != 0 || q.residual.zero_point != 0 || q.low || q.high)) {
+    refuse("a float output has no scale, zero point, low or high, and its residual has no zero point");
+  }
+}
+
+Scalars derive_scalars(const EpilogueProblem& problem, const Quantization& q) {
+  Scalars scalars{.beta = q.residual.scale / q.output.scale,
+                  .intermediate_ratio = q.intermediate.scale / q.output.scale,
+                  .input_zero = q.input.zero_point,
+                  .output_zero = q.output.zero_point,
+                  .residual_zero = q.residual.zero_point,
+                  .intermediate_zero = q.intermediate.zero_point,
+                  .low = q.low.value_or(lowest_code),
+                  .high = q.high.value_or(highest_code)};
+  if (problem.residual) check_scale(scalars.beta, "residual.scale / output.scale");
+  if (problem.intermediate) check_scale(scalars.intermediate_ratio, "intermediate.scale / output.scale");
+  check_code(scalars.low, "low");
+  check_code(scalars.high, "high");
+  if (problem.activation != Activation::none) scalars.low = std::max(scalars.low, scalars.output_zero);
+  if (problem.activation == Activation::relu6) {
+    const float six = std::nearbyint(6 / q.output.scale) + float(scalars.output_zero);
+    scalars.high = int(std::min(float(scalars.high), six));
+  }
+  if (scalars.low > scalars.high) refuse("the output's range is empty: low is {} and high is {}", scalars.low, scalars.high);
+  return scalars;
+}
+
+}  // namespace
+
+void validate(const EpilogueProblem& problem) {
+  const std::string_view out = name_of(problem.out);
+  const std::string_view activation = name_of(problem.activation);
+  if (is_float(problem.input) && !is_float(problem.out)) {
+    refuse("out={} needs s8 inputs, not {}", out, name_of(problem.input));
+  }
+  const Activation last_allowed = problem.out == Type::s32 ? Activation::relu : Activation::relu6;
+  if (!is_float(problem.out) && problem.activation > last_allowed) {
+    refuse("activation={} does not apply to out={}", activation, out);
+  }
+  if (problem.intermediate && problem.out != Type::s8) refuse("intermediate=true needs out=s8, not {}", out);
+  if (!is_float(problem.input)) {
+    const i64 deepest = largest_sum / largest_product(problem.rule() == Rule::exact ? 0 : lowest_code);
+    if (problem.depth > deepest) {
+      refuse("a depth (k) of {} could overflow int32; the limit for out={} is {}", problem.depth, out, deepest);
+    }
+  }
+}
+
+EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes) {
+  // Requantization always has a bias, and an integer output's activation is part of its range.
+  const bool requantize = problem.rule() == Rule::requantize;
+  return {.rule = problem.rule(),
+          .out = problem.out,
+          .bias = problem.bias || requantize,
+          .residual = problem.residual,
+          .intermediate = problem.intermediate,
+          .activation = requantize && !is_float(problem.out) ? Activation::none : problem.activation,
+          .align_bytes = align_bytes};
+}
+
+void bind_epilogue(ParameterBlock& parameters, std::size_t offset, Address out) {
+  parameters.put_pointer(offset + offsetof(EpilogueArguments, out), out);
+  parameters.put_pointer(offset + offsetof(EpilogueArguments, bias), {Slot::bias});
+  parameters.put_pointer(offset + offsetof(EpilogueArguments, residual), {Slot::residual});
+  parameters.put_pointer(offset + offsetof(EpilogueArguments, channels), {Slot::channels});
+  parameters.put_scalars(offset + offsetof(EpilogueArguments, scalars));
+}
+
+Requantization derive(const EpilogueProblem& problem, const Quantization& q) {
+  check(problem, q);
+  Requantization result{.channels = std::vector<Channel>(problem.cols), .scalars = derive_scalars(problem, q)};
+  const float first_scale = problem.intermediate ? q.intermediate.scale : q.output.scale;
+  const i64 room = largest_sum - problem.depth * largest_product(q.input.zero_point);
+  for (std::size_t col = 0; col < result.channels.size(); ++col) {
+    const float weight_scale = q.weight_scales[col % q.weight_scales.size()];
+    check_scale(weight_scale, "a weight scale");
+    const Channel channel{.int_bias = q.int_bias.empty() ? 0 : q.int_bias[col],
+                          .scale = q.input.scale * weight_scale / first_scale,
+                          .float_bias = q.float_bias.empty() ? 0 : q.float_bias[col] / first_scale};
+    check_scale(channel.scale, "input.scale * weight scale / output.scale");
+    if (!std::isfinite(channel.float_bias)) refuse("float_bias[{}] / output.scale is not finite", col);
+    if (std::abs(i64{channel.int_bias}) > room) {
+      refuse("int_bias[{}] is {}, which could overflow int32 at a depth of {}", col, channel.int_bias, problem.depth);
+    }
+    result.channels[col] = channel;
+  }
+  return result;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,41 @@
+// The host's side of the epilogue, for any operator: which rule a problem needs, and that rule's values.
+#pragma once
+
+#include <vector>
+
+#include "generator/recipe.hpp"
+#include "templates/spec/epilogue.cuh"
+#include "tilewright/quantization.hpp"
+
+namespace tilewright {
+
+/// What an epilogue needs to know about its problem.
+struct EpilogueProblem {
+  Type input, out;
+  bool bias, residual, intermediate;
+  Activation activation;
+  i64 cols, depth;
+
+  bool operator==(const EpilogueProblem&) const = default;
+  [[nodiscard]] Rule rule() const {
+    return is_float(input) ? Rule::linear : out == Type::s32 ? Rule::exact : Rule::requantize;
+  }
+};
+
+/// Throws InputError for a combination that has no meaning, or a depth at which integer sums could overflow.
+void validate(const EpilogueProblem& problem);
+
+EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes);
+
+/// Fills in the EpilogueArguments that lie `offset` bytes into a kernel's parameters.
+void bind_epilogue(ParameterBlock& parameters, std::size_t offset, Address out);
+
+struct Requantization {
+  std::vector<Channel> channels;
+  Scalars scalars;
+};
+
+/// Turns a model's numbers into the kernel's. Throws InputError, naming the field.
+Requantization derive(const EpilogueProblem& problem, const Quantization& quantization);
+
+}  // namespace tilewright

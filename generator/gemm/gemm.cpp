@@ -1,0 +1,115 @@
+// A GEMM is up to four launches: repack, sum B's columns, multiply, reduce. Here are their legality, their
+// cost and their recipe.
+#include "generator/gemm/gemm.hpp"
+
+#include <algorithm>
+
+#include "generator/gemm/helpers.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr int max_split_k = 1024;
+constexpr double index_limit = 0x1p31;  // Blocks, and the words of a helper kernel, are counted in 31 bits.
+
+GemmCase case_of(const Gemm& gemm, const Config& config, const Target& target) {
+  return {gemm, config, target.device, lay_out(gemm, config, target)};
+}
+
+Tiling tiling_of(const Config& config, const Gemm& gemm) {
+  return std::visit([&](const auto& kernel) { return tiling_of(kernel, gemm); }, config.kernel);
+}
+
+bool repacks(const Config& config) { return config.repack_a != Repack::none || config.repack_b != Repack::none; }
+
+double job_count(const Gemm& gemm, const Config& config) {
+  const Tiling tiling = tiling_of(config, gemm);
+  return double(tiling.tiles_x()) * double(tiling.tiles_y()) * double(gemm.batch) * config.split_k;
+}
+
+GridCost grid_cost(const GemmCase& in) {
+  const Gemm& gemm = in.gemm;
+  const BlockTile tile = std::visit([](const auto& kernel) { return block_tile(kernel); }, in.config.kernel);
+  const Tiling tiling = tiling_of(in.config, gemm);
+  GridCost grid{.jobs = job_count(gemm, in.config) * tile.a_sharers * tile.b_sharers,
+                .stages = double(ceil_div(ceil_div(gemm.k, tiling.depth), in.config.split_k)),
+                .written_bytes = double(in.layout.out.data_bytes())};
+  const auto add_operand = [&](const Matrix& matrix, int tile_extent, int sharers, Repack repack) {
+    const double extent = double(matrix.extent()) / double(ceil_div(matrix.extent(), tile_extent));
+    const double bytes = extent * double(std::min<i64>(tiling.depth, gemm.k)) * matrix.element_bytes *
+                         (matrix.strides.row_bytes % 32 == 0 && matrix.align_bytes() == word_bytes ? 1 : tuning.odd_pitch_traffic);
+    const auto data_bytes = double(matrix.data_bytes());
+    grid.sm_stage_bytes += bytes;
+    grid.l2_stage_bytes += bytes / sharers;
+    grid.read_bytes += data_bytes * (repack == Repack::none ? 1 : uncached_share(data_bytes, in.device));
+  };
+  add_operand(in.layout.a, tile.m, tile.a_sharers, in.config.repack_a);
+  add_operand(in.layout.b, tile.n, tile.b_sharers, in.config.repack_b);
+  if (in.layout.reduces) grid.written_bytes *= uncached_share(grid.written_bytes, in.device);
+  return grid;
+}
+
+std::vector<BufferRule> buffer_rules(const Gemm& gemm, i64 workspace_bytes) {
+  const auto rule = [&](Slot slot, const char* name, const Matrix& matrix) {
+    return BufferRule{slot, name, is_empty(gemm) ? 0 : matrix.span_bytes(), matrix.base_align_bytes};
+  };
+  Matrix c = matrix_c(gemm);
+  std::vector<BufferRule> rules{rule(Slot::input, "a", matrix_a(gemm)),
+                                rule(Slot::weights, "b", matrix_b(gemm)),
+                                rule(Slot::output, "c", c),
+                                {Slot::workspace, "workspace", workspace_bytes, word_bytes}};
+  if (gemm.residual) rules.push_back(rule(Slot::residual, "residual", c));
+  if (gemm.bias && epilogue_problem(gemm).rule() != Rule::requantize) {
+    c.rows = c.count = 1;
+    rules.push_back(rule(Slot::bias, "bias", c));
+  }
+  return rules;
+}
+
+}  // namespace
+
+Rejection reject_config(const Gemm& gemm, const Config& config, const Target& target) {
+  if (config.split_k < 1 || config.split_k > max_split_k) return "needs a split_k from 1 to 1024";
+  if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1)) return "has nothing to repack or split";
+  const GemmCase in = case_of(gemm, config, target);
+  if (Rejection reason = std::visit([&](const auto& kernel) { return reject_kernel(kernel, in); }, config.kernel)) return reason;
+  if (config.split_k > std::max<i64>(ceil_div(gemm.k, tiling_of(config, gemm).depth), 1)) {
+    return "splits k into more parts than it has stages";
+  }
+  if (in.layout.workspace_bytes > target.workspace_limit_bytes) {
+    return fmt::format("needs {} bytes of workspace, has {}", in.layout.workspace_bytes, target.workspace_limit_bytes);
+  }
+  if (job_count(gemm, config) >= index_limit) return "needs 2^31 blocks or more";
+  if (double(in.layout.workspace_bytes) / word_bytes >= index_limit) return "needs 32 GiB of workspace or more";
+  return std::nullopt;
+}
+
+double predict_us(const Gemm& gemm, const Config& config, const Target& target) {
+  if (is_empty(gemm)) return 0;
+  const GemmCase in = case_of(gemm, config, target);
+  const BlockCost block = std::visit([&](const auto& kernel) { return block_cost(kernel, in); }, config.kernel);
+  double time_us = kernel_time_us(block, grid_cost(in), target.device);
+  if (repacks(config)) {
+    const auto bytes = double((config.repack_a == Repack::none ? 0 : in.layout.a.data_bytes()) +
+                              (config.repack_b == Repack::none ? 0 : in.layout.b.data_bytes()));
+    time_us += helper_time_us(bytes * (1 + uncached_share(bytes, target.device)), target.device);
+  }
+  if (in.layout.reduces) {
+    const auto bytes = double(in.layout.out.data_bytes());
+    time_us += helper_time_us(bytes * uncached_share(bytes, target.device) + double(matrix_c(gemm).data_bytes()), target.device);
+  }
+  return time_us;
+}
+
+Recipe recipe_for(const Gemm& gemm, const Config& config, const Target& target) {
+  const GemmCase in = case_of(gemm, config, target);
+  Recipe recipe{buffer_rules(gemm, in.layout.workspace_bytes), in.layout.workspace_bytes, {}};
+  if (is_empty(gemm)) return recipe;
+  if (repacks(config)) recipe.launches.push_back(repack_launch(in));
+  if (in.layout.weight_sums) recipe.launches.push_back(column_sums_launch(in));
+  recipe.launches.push_back(std::visit([&](const auto& kernel) { return kernel_launch(kernel, in); }, config.kernel));
+  if (in.layout.reduces) recipe.launches.push_back(reduce_launch(in));
+  return recipe;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,110 @@
+#include "generator/gemm/helpers.hpp"
+
+#include <cstddef>
+
+#include "generator/names.hpp"
+#include "generator/source.hpp"
+
+namespace tilewright {
+namespace {
+
+Kernel helper_kernel(std::string_view entry, std::string_view header, std::string_view parameter_type,
+                     std::string_view function, std::vector<std::string> constants) {
+  return write_kernel({.entry = entry,
+                       .header = header,
+                       .constants = std::move(constants),
+                       .launch_bounds = std::to_string(helper_threads),
+                       .parameter_type = parameter_type,
+                       .body = fmt::format("{}<Kernel>(parameters);", function)});
+}
+
+RepackOperand repack_operand(const Matrix& from, const Matrix& to, Repack repack) {
+  if (repack == Repack::none) return {};
+  const bool pad = repack == Repack::pad;
+  const i64 across = pad ? to.strides.row_bytes / word_bytes : ceil_div(from.row_bytes(), transpose_tile);
+  const i64 down = pad ? from.rows : ceil_div(from.rows, transpose_tile);
+  return {.from = 0,
+          .to = 0,
+          .from_strides = from.strides,
+          .to_strides = to.strides,
+          .rows = int(from.rows),
+          .cols = int(from.cols),
+          .units = u32(from.count * down * across),
+          .by_across = Divisor(u32(across)),
+          .by_down = Divisor(u32(down))};
+}
+
+u32 repack_blocks(const RepackOperand& operand, Repack repack) {
+  return repack == Repack::pad ? ceil_div(operand.units, u32(helper_threads * repack_words_per_thread)) : operand.units;
+}
+
+}  // namespace
+
+Launch repack_launch(const GemmCase& in) {
+  const Matrix from_a = matrix_a(in.gemm);
+  const Matrix from_b = matrix_b(in.gemm);
+  const Repack repack_a = in.config.repack_a;
+  const Repack repack_b = in.config.repack_b;
+  const RepackOperand a = repack_operand(from_a, in.layout.a, repack_a);
+  const RepackOperand b = repack_operand(from_b, in.layout.b, repack_b);
+  ParameterBlock parameters(RepackParameters{a, b, repack_blocks(a, repack_a)});
+  parameters.put_pointer(offsetof(RepackParameters, a.from), from_a.address);
+  parameters.put_pointer(offsetof(RepackParameters, a.to), in.layout.a.address);
+  parameters.put_pointer(offsetof(RepackParameters, b.from), from_b.address);
+  parameters.put_pointer(offsetof(RepackParameters, b.to), in.layout.b.address);
+  return {.kernel = helper_kernel(
+              "gemm_repack", "gemm/repack.cuh", "RepackParameters", "repack_operands",
+              {fmt::format("Repack a = Repack::{}, b = Repack::{}", name_of(repack_a), name_of(repack_b)),
+               fmt::format("int element_bytes = {}, a_align_bytes = {}, b_align_bytes = {}", from_a.element_bytes,
+                           from_a.align_bytes(), from_b.align_bytes())}),
+          .blocks = repack_blocks(a, repack_a) + repack_blocks(b, repack_b),
+          .threads = helper_threads,
+          .shared_bytes = repack_a == Repack::transpose || repack_b == Repack::transpose ? repack_block_bytes : 0,
+          .parameters = parameters};
+}
+
+Launch column_sums_launch(const GemmCase& in) {
+  const Matrix& b = in.layout.b;
+  const int cols_per_block = summed_columns(b.k_major);
+  const i64 blocks_per_matrix = ceil_div(in.gemm.n, cols_per_block);
+  ParameterBlock parameters(ColumnSumParameters{.weights = 0,
+                                                .sums = 0,
+                                                .strides = b.strides,
+                                                .depth = int(in.gemm.k),
+                                                .cols = int(in.gemm.n),
+                                                .by_blocks_per_matrix = Divisor(u32(blocks_per_matrix))});
+  parameters.put_pointer(offsetof(ColumnSumParameters, weights), b.address);
+  parameters.put_pointer(offsetof(ColumnSumParameters, sums), in.layout.weight_sums.value());
+  return {.kernel = helper_kernel("gemm_column_sums", "gemm/column_sums.cuh", "ColumnSumParameters", "sum_columns",
+                                  {"OperandSpec b" + to_source(b.spec())}),
+          .blocks = u32(b.count * blocks_per_matrix),
+          .threads = helper_threads,
+          .shared_bytes = cols_per_block * helper_threads * 4,
+          .parameters = parameters,
+          .only_with_input_zero = true};
+}
+
+Launch reduce_launch(const GemmCase& in) {
+  const Matrix& partials = in.layout.out;
+  const Matrix c = matrix_c(in.gemm);
+  const auto row_words = u32(partials.row_bytes() / word_bytes);
+  const auto words = u32(c.count * c.rows * row_words);
+  ParameterBlock parameters(ReduceParameters{.partials = 0,
+                                             .splits = u32(in.config.split_k),
+                                             .words = words,
+                                             .partial_strides = partials.strides,
+                                             .by_row_words = Divisor(row_words),
+                                             .by_rows = Divisor(u32(c.rows)),
+                                             .c = {int(c.rows), int(c.cols), c.strides},
+                                             .epilogue = epilogue_arguments(in.gemm, in.layout)});
+  parameters.put_pointer(offsetof(ReduceParameters, partials), partials.address);
+  bind_arguments(parameters, offsetof(ReduceParameters, epilogue), in.layout, c.address);
+  return {.kernel = helper_kernel("gemm_reduce", "gemm/reduce.cuh", "ReduceParameters", "reduce_split_gemm",
+                                  {"Type sum = " + to_source(sum_type(in.gemm.type)),
+                                   "EpilogueSpec value" + to_source(epilogue_spec(in.gemm))}),
+          .blocks = ceil_div(words, u32(helper_threads)),
+          .threads = helper_threads,
+          .parameters = parameters};
+}
+
+}  // namespace tilewright

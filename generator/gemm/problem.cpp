@@ -1,0 +1,142 @@
+#include "generator/gemm/problem.hpp"
+
+#include <bit>
+#include <cmath>
+#include <tuple>
+
+#include "generator/names.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr i64 extent_limit = i64{1} << 31;
+constexpr double span_limit_bytes = 0x1p47;
+
+using Stride = std::optional<std::int64_t>;
+
+Type default_out(Type type) { return type == Type::s8 ? Type::s32 : type; }
+Type out_type(const Gemm& gemm) { return gemm.out.value_or(default_out(gemm.type)); }
+
+struct StoredShape {
+  i64 rows, cols;
+};
+StoredShape stored_a(const Gemm& gemm) { return gemm.trans_a ? StoredShape{gemm.k, gemm.m} : StoredShape{gemm.m, gemm.k}; }
+StoredShape stored_b(const Gemm& gemm) { return gemm.trans_b ? StoredShape{gemm.n, gemm.k} : StoredShape{gemm.k, gemm.n}; }
+
+/// Checks one operand's strides, and drops those that are dense or never used.
+void settle_strides(char operand, StoredShape shape, i64 batch, Type type, Stride& leading, Stride& stride) {
+  const i64 ld = leading.value_or(shape.cols);
+  if (ld < shape.cols) refuse("ld{}={} is smaller than a row, which has {} elements", operand, ld, shape.cols);
+  if (stride < 0 && stride) refuse("stride_{}={} is negative", operand, *stride);
+  const double matrix_elements = double(std::max<i64>(shape.rows, 1)) * double(ld);
+  const double batch_elements = (stride ? double(*stride) : matrix_elements) * double(std::max<i64>(batch - 1, 1));
+  if ((matrix_elements + batch_elements) * bytes_of(type) > span_limit_bytes) {
+    refuse("operand {} spans more than 2^47 bytes; check its sizes, ld{} and stride_{}", operand, operand, operand);
+  }
+  const i64 step = stride.value_or(shape.rows * ld);
+  leading = shape.rows <= 1 || ld == shape.cols ? Stride() : ld;
+  stride = batch <= 1 || step == shape.rows * leading.value_or(shape.cols) ? Stride() : step;
+}
+
+/// Matrices may follow one another, or interleave their rows as attention heads do.
+void refuse_overlapping_outputs(const Gemm& gemm) {
+  if (!gemm.stride_c || is_empty(gemm)) return;
+  const i64 ld = gemm.ldc.value_or(gemm.n);
+  const bool in_sequence = *gemm.stride_c >= (gemm.m - 1) * ld + gemm.n;
+  const bool interleaved = *gemm.stride_c >= gemm.n && ld >= (gemm.batch - 1) * *gemm.stride_c + gemm.n;
+  if (!in_sequence && !interleaved) refuse("stride_c={} makes the outputs of the batch overlap", *gemm.stride_c);
+}
+
+Matrix make_matrix(const Gemm& gemm, Slot slot, Type type, StoredShape shape, Stride leading, Stride stride) {
+  const int bytes = bytes_of(type);
+  const i64 ld = leading.value_or(shape.cols);
+  // The pitch of a single row is never used, so it must not spoil the alignment.
+  return {.address = {slot},
+          .element_bytes = bytes,
+          .rows = shape.rows,
+          .cols = shape.cols,
+          .count = stride == 0 ? std::min<i64>(gemm.batch, 1) : gemm.batch,
+          .strides = {.row_bytes = shape.rows == 1 ? round_up(ld * bytes, 128) : ld * bytes,
+                      .batch_bytes = gemm.batch <= 1 ? 0 : stride.value_or(shape.rows * ld) * bytes},
+          .base_align_bytes = std::max(gemm.align, bytes)};
+}
+
+/// Everything about a problem that a general kernel is compiled for.
+auto kind_of(const Gemm& gemm) {
+  return std::tuple(gemm.type, out_type(gemm), gemm.math, gemm.trans_a, gemm.trans_b, gemm.bias, gemm.residual,
+                    gemm.activation, gemm.intermediate, matrix_a(gemm).align_bytes(), matrix_b(gemm).align_bytes(),
+                    epilogue_spec(gemm).align_bytes);
+}
+
+}  // namespace
+
+Gemm canonical_form(const Gemm& gemm) {
+  const std::string_view type = name_of(gemm.type);
+  if (gemm.type == Type::s32) refuse("type=s32 is an output type; inputs are f16, bf16, f32 or s8");
+  if (name_of(gemm.math) == "tf32" && gemm.type != Type::f32) refuse("math=tf32 needs type=f32, not {}", type);
+  for (const auto& [name, size] : {std::pair{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}}) {
+    if (size < 0) refuse("{}={} is negative", name, size);
+    if (size >= extent_limit) refuse("{}={} is too large; each extent must be below 2^31", name, size);
+  }
+  validate(epilogue_problem(gemm));
+  if (gemm.align <= 0 || !std::has_single_bit(unsigned(gemm.align))) refuse("align={} is not a power of two", gemm.align);
+
+  Gemm result = gemm;
+  result.align = std::clamp(gemm.align, std::min(bytes_of(gemm.type), bytes_of(out_type(gemm))), word_bytes);
+  if (result.out == default_out(gemm.type)) result.out.reset();
+  // A dense column is also a dense row, which is the faster way to read it.
+  if (gemm.m == 1 && gemm.trans_a && gemm.lda.value_or(1) == 1) std::tie(result.trans_a, result.lda) = std::pair(false, Stride());
+  if (gemm.n == 1 && !gemm.trans_b && gemm.ldb.value_or(1) == 1) std::tie(result.trans_b, result.ldb) = std::pair(true, Stride());
+  settle_strides('a', stored_a(result), gemm.batch, gemm.type, result.lda, result.stride_a);
+  settle_strides('b', stored_b(result), gemm.batch, gemm.type, result.ldb, result.stride_b);
+  settle_strides('c', {gemm.m, gemm.n}, gemm.batch, out_type(gemm), result.ldc, result.stride_c);
+  refuse_overlapping_outputs(result);
+  return result;
+}
+
+Matrix matrix_a(const Gemm& gemm) {
+  Matrix matrix = make_matrix(gemm, Slot::input, gemm.type, stored_a(gemm), gemm.lda, gemm.stride_a);
+  matrix.k_major = !gemm.trans_a;
+  return matrix;
+}
+
+Matrix matrix_b(const Gemm& gemm) {
+  Matrix matrix = make_matrix(gemm, Slot::weights, gemm.type, stored_b(gemm), gemm.ldb, gemm.stride_b);
+  matrix.k_major = gemm.trans_b;
+  return matrix;
+}
+
+Matrix matrix_c(const Gemm& gemm) {
+  return make_matrix(gemm, Slot::output, out_type(gemm), {gemm.m, gemm.n}, gemm.ldc, gemm.stride_c);
+}
+
+EpilogueProblem epilogue_problem(const Gemm& gemm) {
+  return {.input = gemm.type,
+          .out = out_type(gemm),
+          .bias = gemm.bias,
+          .residual = gemm.residual,
+          .intermediate = gemm.intermediate,
+          .activation = gemm.activation,
+          .cols = gemm.n,
+          .depth = gemm.k};
+}
+
+EpilogueSpec epilogue_spec(const Gemm& gemm) {
+  const Matrix c = matrix_c(gemm);
+  return epilogue_spec(epilogue_problem(gemm), power_of_two_in(c.row_bytes(), c.align_bytes()));
+}
+
+double operation_count(const Gemm& gemm) { return 2 * double(gemm.batch) * double(gemm.m) * double(gemm.n) * double(gemm.k); }
+
+std::optional<double> distance_between(const Gemm& a, const Gemm& b) {
+  double distance = 0;
+  for (const auto size : {&Gemm::m, &Gemm::n, &Gemm::k, &Gemm::batch}) {
+    const auto [low, high] = std::minmax(a.*size, b.*size);
+    if (high > 2 * low) return std::nullopt;
+    if (high != low) distance += std::log2(double(high) / double(low));
+  }
+  if (kind_of(a) != kind_of(b)) return std::nullopt;
+  return distance;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,50 @@
+// What a Gemm means: its rules, its canonical form, and its operands as they lie in memory.
+#pragma once
+
+#include <optional>
+
+#include "generator/epilogue.hpp"
+#include "generator/recipe.hpp"
+#include "tilewright/problem.hpp"
+
+namespace tilewright {
+
+/// A batch of row-major matrices.
+struct Matrix {
+  Address address;
+  int element_bytes = 0;
+  i64 rows = 0, cols = 0;
+  i64 count = 0;  // 1 where one matrix serves the whole batch.
+  Strides strides{};
+  int base_align_bytes = word_bytes;
+  bool k_major = true;  // Of an input: its rows run along the summed dimension.
+
+  /// What the start of every row is a multiple of.
+  [[nodiscard]] int align_bytes() const {
+    return power_of_two_in(strides.row_bytes | strides.batch_bytes, base_align_bytes);
+  }
+  [[nodiscard]] OperandSpec spec() const { return {k_major, align_bytes()}; }
+  [[nodiscard]] i64 extent() const { return k_major ? rows : cols; }
+  [[nodiscard]] i64 row_bytes() const { return cols * element_bytes; }
+  [[nodiscard]] i64 data_bytes() const { return count * rows * row_bytes(); }
+  /// From the first element to the end of the last.
+  [[nodiscard]] i64 span_bytes() const {
+    return data_bytes() == 0 ? 0 : (count - 1) * strides.batch_bytes + (rows - 1) * strides.row_bytes + row_bytes();
+  }
+};
+
+/// Throws InputError.
+Gemm canonical_form(const Gemm& gemm);
+
+Matrix matrix_a(const Gemm& gemm);
+Matrix matrix_b(const Gemm& gemm);
+Matrix matrix_c(const Gemm& gemm);
+
+EpilogueProblem epilogue_problem(const Gemm& gemm);
+EpilogueSpec epilogue_spec(const Gemm& gemm);
+
+inline bool is_empty(const Gemm& gemm) { return gemm.m == 0 || gemm.n == 0 || gemm.batch == 0; }
+double operation_count(const Gemm& gemm);
+std::optional<double> distance_between(const Gemm& a, const Gemm& b);
+
+}  // namespace tilewright

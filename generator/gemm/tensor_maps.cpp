@@ -1,0 +1,68 @@
+#include "generator/gemm/tensor_maps.hpp"
+
+namespace tilewright {
+namespace {
+
+/// The rows of one tensor map's matrix, before they are divided into classes.
+i64 mapped_rows(const Matrix& matrix) { return is_stacked(matrix.strides) ? matrix.count * matrix.rows : matrix.rows; }
+
+}  // namespace
+
+int classes_of(const Matrix& matrix) { return word_bytes / power_of_two_in(matrix.strides.row_bytes, word_bytes); }
+
+Rejection reject_strides(const Matrix& matrix) {
+  constexpr i64 limit_bytes = i64{1} << 40;
+  if (std::max(matrix.strides.row_bytes * classes_of(matrix), matrix.strides.batch_bytes) < limit_bytes) return std::nullopt;
+  return "needs strides below 2^40 bytes";
+}
+
+Rejection reject_classes(const Matrix& matrix) {
+  if (matrix.align_bytes() == word_bytes) return std::nullopt;
+  if (!matrix.k_major) return "can shift only rows that run along k";
+  if (is_stacked(matrix.strides) && matrix.strides.batch_bytes != matrix.rows * matrix.strides.row_bytes) {
+    return "needs a batch stride that is dense or a multiple of 16 bytes";
+  }
+  if (mapped_rows(matrix) < classes_of(matrix)) return "needs a row in every class";
+  if (mapped_rows(matrix) > i64{1} << 30) return "needs at most 2^30 rows in all";
+  return std::nullopt;
+}
+
+std::vector<TensorMapRecipe> load_maps(const Matrix& matrix, const BoxTile& tile, Type type) {
+  const bool stacked = is_stacked(matrix.strides);
+  const i64 pitch_bytes = matrix.strides.row_bytes;
+  std::vector<TensorMapRecipe> maps;
+  maps.reserve(tile.classes);
+  for (int row = 0; row < tile.classes; ++row) {
+    maps.push_back({.base = {matrix.address.slot, matrix.address.offset_bytes + row * pitch_bytes},
+                    .element_bytes = matrix.element_bytes,
+                    .round_to_tf32 = type == Type::f32,
+                    .cols = matrix.cols,
+                    .rows = ceil_div(mapped_rows(matrix) - row, tile.classes),
+                    .batch = stacked ? 1 : matrix.count,
+                    .strides = {pitch_bytes * tile.classes, stacked ? 0 : matrix.strides.batch_bytes},
+                    .box_cols = tile.box_row_bytes / matrix.element_bytes,
+                    .box_rows = tile.box_rows,
+                    .row_step = 1,
+                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
+                    .promotion_bytes = std::getenv("TW_PROMO") ? atoi(std::getenv("TW_PROMO")) : 128});
+  }
+  return maps;
+}
+
+TensorMapRecipe store_map(const Matrix& matrix, const StoreSpec& store) {
+  const int panel_bytes = panel_bytes_of(store.row_bytes);
+  return {.base = matrix.address,
+          .element_bytes = matrix.element_bytes,
+          .round_to_tf32 = false,
+          .cols = matrix.cols,
+          .rows = matrix.rows,
+          .batch = matrix.count,
+          .strides = matrix.strides,
+          .box_cols = panel_bytes / matrix.element_bytes,
+          .box_rows = store.box_rows,
+          .row_step = store.row_run,
+          .swizzle_bytes = panel_bytes,
+          .promotion_bytes = 0};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,190 @@
+// GEMM in the `warpgroup` family: its tiles, its rules, its cost and its launch.
+#include <algorithm>
+
+#include "generator/gemm/families.hpp"
+#include "generator/gemm/tensor_maps.hpp"
+#include "generator/source.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr int max_stages = 16;
+constexpr int max_passes = 8;
+constexpr i64 coordinate_limit = i64{1} << 30;  // Leaves room for whole tiles past the end, in int32.
+
+const Matrix& matrix_x(bool swap, const GemmLayout& layout) { return swap ? layout.b : layout.a; }
+const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layout.a : layout.b; }
+
+WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
+  const Matrix& x = matrix_x(kernel.swap, in.layout);
+  return {.type = in.gemm.type,
+          .swap = kernel.swap,
+          .x = x.spec(),
+          .y = matrix_y(kernel.swap, in.layout).spec(),
+          .x_classes = classes_of(x),
+          .tile_x = kernel.tile.x,
+          .tile_y = kernel.tile.y,
+          .warpgroups = kernel.tile.warpgroups,
+          .teams = kernel.tile.teams,
+          .blocks_per_sm = kernel.tile.blocks_per_sm,
+          .passes = kernel.passes,
+          .stages = stages,
+          .multicast = kernel.multicast,
+          .cluster_split = kernel.cluster_split,
+          .epilogue = in.layout.multiplication.epilogue};
+}
+
+/// With as many stages as fit, but never fewer than two.
+WarpgroupSpec warpgroup_spec(const WarpgroupConfig& kernel, const GemmCase& in) {
+  const WarpgroupSpec full = spec_with(max_stages, kernel, in);
+  const int excess_bytes = full.shared_bytes - shared_bytes_for(in.device, kernel.tile.blocks_per_sm);
+  return spec_with(std::clamp(max_stages - ceil_div(excess_bytes, full.stage_bytes), 2, max_stages), kernel, in);
+}
+
+Rejection reject_clusters(const WarpgroupConfig& kernel, const GemmCase& in) {
+  const int split_k = in.config.split_k;
+  if (kernel.cluster_split && (split_k < 2 || split_k > max_cluster_blocks)) return "needs 2 to 8 parts to sum in a cluster";
+  if (kernel.cluster_split && (kernel.multicast != Multicast::none || kernel.tile.teams > 1 || kernel.passes > 1)) {
+    return "cannot sum in a cluster with multicast, teams or passes";
+  }
+  if ((kernel.multicast == Multicast::x && matrix_y(kernel.swap, in.layout).extent() <= kernel.tile.y) ||
+      (kernel.multicast == Multicast::y && matrix_x(kernel.swap, in.layout).extent() <= kernel.tile.x)) {
+    return "has no second tile to share an operand with";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+const std::vector<WarpgroupTile>& warpgroup_tiles() {
+  // clang-format off
+  static const std::vector<WarpgroupTile> list{
+      // Warpgroups that share a tile.
+      {128, 256, 2}, {128, 224, 2}, {128, 192, 2}, {128, 160, 2}, {128, 128, 2}, {128, 96, 2}, {128, 64, 2},
+      {128, 48, 2}, {128, 32, 2}, {192, 192, 3}, {192, 128, 3}, {256, 128, 2}, {256, 176, 2}, {256, 64, 2},
+      {64, 128, 1}, {64, 64, 1},
+      // Two teams that take turns.
+      {128, 176, 1, 2}, {128, 128, 1, 2}, {128, 64, 1, 2}, {64, 256, 1, 2}, {64, 208, 1, 2}, {64, 128, 1, 2},
+      {64, 64, 1, 2},
+      // Half an SM, so that the next kernel can start up beside this one.
+      {64, 128, 1, 1, 2}, {64, 64, 1, 1, 2}, {64, 48, 1, 1, 2}, {64, 32, 1, 1, 2}, {64, 16, 1, 1, 2},
+      {64, 8, 1, 1, 2}, {128, 64, 2, 1, 2}, {128, 16, 2, 1, 2},
+  };
+  // clang-format on
+  return list;
+}
+
+Rejection reject_operands(bool swap, const GemmCase& in) {
+  const Gemm& gemm = in.gemm;
+  if (in.device.architecture != 90) return "needs sm_90";
+  if (gemm.type == Type::f32 && gemm.math != Math::tf32) return "would lower f32 to tf32";
+  if (gemm.k == 0 || is_empty(gemm)) return "cannot map an empty operand";
+  if (std::max({gemm.m, gemm.n, gemm.k, gemm.batch}) > coordinate_limit) return "needs extents up to 2^30";
+  const Matrix& y = matrix_y(swap, in.layout);
+  if (y.align_bytes() < word_bytes) return "needs 16-byte rows in the operand that stays in shared memory";
+  if (!y.k_major && y.element_bytes != 2) return "cannot transpose the operand that stays in shared memory";
+  for (const Matrix* matrix : {&in.layout.a, &in.layout.b, &in.layout.out}) {
+    if (Rejection reason = reject_strides(*matrix)) return reason;
+  }
+  return reject_classes(matrix_x(swap, in.layout));
+}
+
+Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
+  const auto& tiles = warpgroup_tiles();
+  if (std::find(tiles.begin(), tiles.end(), kernel.tile) == tiles.end()) return "is not one of this version's tiles";
+  if (kernel.passes != power_of_two_in(kernel.passes, max_passes)) return "needs 1, 2, 4 or 8 passes";
+  if (Rejection reason = reject_operands(kernel.swap, in)) return reason;
+  if (Rejection reason = reject_clusters(kernel, in)) return reason;
+  const WarpgroupSpec spec = warpgroup_spec(kernel, in);
+  if (spec.piece_y % 8 != 0 || spec.tile_y % spec.piece_y != 0) return "cannot divide its tile into that many passes";
+  if (spec.needed_registers > spec.consumer_registers) {
+    return fmt::format("needs {} registers, has {}", spec.needed_registers, spec.consumer_registers);
+  }
+  return reject_shared_bytes(spec.shared_bytes, shared_bytes_for(in.device, spec.blocks_per_sm));
+}
+
+std::vector<int> useful_passes(WarpgroupConfig kernel, const GemmCase& in) {
+  constexpr int enough_stages = 5;
+  std::vector<int> useful;
+  int stages = 0;
+  for (kernel.passes = 1; kernel.passes <= max_passes && stages < enough_stages; kernel.passes *= 2) {
+    if (reject_kernel(kernel, in)) continue;
+    if (const int more = warpgroup_spec(kernel, in).stages; more > stages) {
+      if (stages == 2) useful.pop_back();
+      useful.push_back(kernel.passes);
+      stages = more;
+    }
+  }
+  return useful;
+}
+
+Tiling tiling_of(const WarpgroupConfig& kernel, const Gemm& gemm) {
+  return {.extent_x = kernel.swap ? gemm.n : gemm.m,
+          .extent_y = kernel.swap ? gemm.m : gemm.n,
+          .tile_x = kernel.tile.x * (kernel.multicast == Multicast::y ? 2 : 1),
+          .tile_y = kernel.tile.y * (kernel.multicast == Multicast::x ? 2 : 1),
+          .depth = wgmma_stage_bytes / bytes_of(gemm.type)};
+}
+
+BlockTile block_tile(const WarpgroupConfig& kernel) {
+  const int x_sharers = kernel.multicast == Multicast::x ? 2 : 1;
+  const int y_sharers = kernel.multicast == Multicast::y ? 2 : 1;
+  return kernel.swap ? BlockTile{kernel.tile.y, kernel.tile.x, y_sharers, x_sharers}
+                     : BlockTile{kernel.tile.x, kernel.tile.y, x_sharers, y_sharers};
+}
+
+BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
+  const WarpgroupSpec spec = warpgroup_spec(kernel, in);
+  const double slabs = spec.tile_x / double(slab_rows);
+  const double width = std::max(double(spec.tile_y), tuning.wgmma_min_width);
+  const double fix_cycles = spec.x_tile.ragged ? tuning.ragged_operand_cycles * word_bytes / (8 + spec.x.align_bytes)
+                            : spec.x_tile.needs_registers ? tuning.register_operand_cycles
+                                                          : 0;
+  const StoreSpec& store = spec.cluster_split ? spec.partial_store : spec.store;
+  return {.resident = spec.blocks_per_sm,
+          .warps = 4 * spec.warpgroups,
+          .math_cycles = spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
+                         4 * slabs * fix_cycles / spec.warpgroups,
+          .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
+          .stages_in_flight = spec.stages - 1.0,
+          .store_cycles = store_cycles(store, spec.warpgroups) * (spec.swap && spec.epilogue.out_bytes < 4 ? 1.5 : 1),
+          .persistent = true,
+          .hides_store = spec.teams > 1,
+          .buffered_share = spec.store.by_tma ? 1.0 / spec.passes : 0,
+          .cluster_blocks = spec.cluster_split ? in.config.split_k : spec.sharers,
+          .cluster_sum_bytes = spec.cluster_split ? 4.0 * spec.tile_x * spec.tile_y : 0};
+}
+
+Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
+  const WarpgroupSpec spec = warpgroup_spec(kernel, in);
+  GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
+  shape.prefetch_stages = spec.stages;
+  if (const char* e = std::getenv("TW_PREFETCH")) shape.prefetch_stages = atoi(e) < 0 ? -atoi(e) * spec.stages : atoi(e);
+
+  // No more blocks than it takes to finish in the fewest rounds: the others would only compete for L2.
+  const u32 jobs = shape.order.count;
+  const u32 rounds = ceil_div(jobs, u32(std::max(in.device.sm_count * spec.blocks_per_sm / spec.sharers, 1)));
+  const u32 blocks = spec.cluster_split ? jobs : ceil_div(jobs, rounds) * spec.sharers;
+
+  std::vector<TensorMapRecipe> maps = load_maps(matrix_x(spec.swap, in.layout), spec.x_tile, spec.type);
+  maps.push_back(load_maps(matrix_y(spec.swap, in.layout), spec.y_tile, spec.type).front());
+  if (spec.store.by_tma) maps.push_back(store_map(in.layout.out, spec.store));
+
+  return {.kernel = write_kernel(
+              {.entry = "gemm_warpgroup",
+               .header = "gemm/warpgroup.cuh",
+               .constants = {"WarpgroupSpec spec" + to_source(spec)},
+               .definitions = wgmma_definition(spec) + "using Gemm = WarpgroupGemm<Kernel, Wgmma>;\n",
+               .launch_bounds = fmt::format("{}, {}", spec.threads, spec.blocks_per_sm),
+               .parameter_type = "GemmParameters",
+               .maps_type = "Gemm::Maps",
+               .body = shape_statement(shape, in.config.specialize) + "\n  Gemm(parameters, shape, maps).run();"}),
+          .blocks = blocks,
+          .threads = spec.threads,
+          .shared_bytes = spec.shared_bytes,
+          .cluster_blocks = spec.cluster_split ? in.config.split_k : spec.sharers,
+          .parameters = gemm_parameters(in.gemm, in.layout, shape),
+          .maps = std::move(maps)};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,34 @@
+// problem -> legal configs -> cost -> recipe, for every operator. Pure: no GPU and no files.
+// Problems must be canonical.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "generator/config.hpp"
+#include "generator/device.hpp"
+#include "generator/recipe.hpp"
+#include "tilewright/problem.hpp"
+
+namespace tilewright {
+
+struct Candidate {
+  Config config;
+  double predicted_us;
+};
+
+/// Takes any config, however it was made.
+Rejection reject(const Problem& problem, const Config& config, const Target& target);
+
+/// The legal configs, fastest first by the cost model. Each also has a specialized twin, which is left out.
+/// Throws InputError if there are none, which takes a problem beyond any GPU's memory.
+std::vector<Candidate> rank(const Problem& problem, const Target& target);
+
+/// The part of rank() whose names match a shell pattern, or their specialized twins if it ends in "-fixed".
+/// Throws InputError if there are none.
+std::vector<Candidate> matching(const std::string& pattern, const Problem& problem, const Target& target);
+
+/// Throws InputError if the config is not legal.
+Recipe lower(const Problem& problem, const Config& config, const Target& target);
+
+}  // namespace tilewright

@@ -1,0 +1,67 @@
+// The names of enumerators, as files, the command line and generated source spell them.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string>
+#include <string_view>
+
+#include "generator/errors.hpp"
+#include "templates/spec/gemm.cuh"
+#include "templates/spec/warp.cuh"
+#include "templates/spec/warpgroup.cuh"
+#include "tilewright/plan.hpp"
+
+namespace tilewright {
+
+/// In the order of declaration.
+template <class Enum>
+inline constexpr std::array<std::string_view, 0> names{};
+
+template <class... Names>
+constexpr std::array<std::string_view, sizeof...(Names)> name_list(Names... list) {
+  return {list...};
+}
+
+template <>
+inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32");
+template <>
+inline constexpr auto names<Math> = name_list("native", "tf32");
+template <>
+inline constexpr auto names<Activation> = name_list("none", "relu", "relu6", "gelu", "silu");
+template <>
+inline constexpr auto names<Source> = name_list("tuned", "stale", "nearest", "model");
+template <>
+inline constexpr auto names<Rule> = name_list("linear", "exact", "requantize");
+template <>
+inline constexpr auto names<Repack> = name_list("none", "pad", "transpose");
+template <>
+inline constexpr auto names<Multicast> = name_list("none", "x", "y");
+template <>
+inline constexpr auto names<Instruction> = name_list(
+    "ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32", "mma_m8n8k16", "mma_m16n8k32");
+
+template <class Enum>
+std::string_view name_of(Enum value) {
+  const auto index = static_cast<std::size_t>(value);
+  if (index >= names<Enum>.size()) refuse("{} is none of {}", int(value), fmt::join(names<Enum>, ", "));
+  return names<Enum>[index];
+}
+
+inline std::string lower_case(std::string text) {
+  std::transform(text.begin(), text.end(), text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+/// Letter case does not matter.
+template <class Enum>
+Enum named(const std::string& name) {
+  const auto found = std::find(names<Enum>.begin(), names<Enum>.end(), lower_case(name));
+  if (found == names<Enum>.end()) refuse("'{}' is none of {}", name, fmt::join(names<Enum>, ", "));
+  return static_cast<Enum>(found - names<Enum>.begin());
+}
+
+}  // namespace tilewright

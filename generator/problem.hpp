@@ -1,0 +1,36 @@
+// Problems of every operator: their canonical form, their JSON form, and how alike two of them are.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <optional>
+#include <string>
+
+#include "generator/epilogue.hpp"
+#include "tilewright/problem.hpp"
+
+namespace tilewright {
+
+/// The one spelling that all equivalent problems share. Throws InputError, naming the field, for a problem
+/// that makes no sense. Everything else in the generator takes canonical problems only.
+Problem canonical(const Problem& problem);
+
+/// Leaves out fields that have their default.
+nlohmann::ordered_json problem_to_json(const Problem& problem);
+
+/// Gives a canonical problem. Throws InputError, naming the key.
+Problem problem_from_json(const nlohmann::ordered_json& json);
+
+/// As the command line takes it: "gemm type=f16 m=64 n=64 k=64".
+std::string describe(const Problem& problem);
+
+/// How far apart the sizes are, or nothing unless one's config suits the other: the same types, layout,
+/// epilogue and alignment class, and every size within a factor of two.
+std::optional<double> size_distance(const Problem& a, const Problem& b);
+
+EpilogueProblem epilogue_of(const Problem& problem);
+
+/// Counts a multiply-add as two.
+double operations(const Problem& problem);
+
+}  // namespace tilewright

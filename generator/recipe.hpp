@@ -1,0 +1,120 @@
+// A recipe is a plan as plain data: kernel sources, buffers, tensor maps and ordered launches.
+// Whoever runs one needs to know nothing about its operator.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "templates/spec/epilogue.cuh"
+
+namespace tilewright {
+
+/// The buffers that are bound anew for every run.
+enum class Slot { input, weights, output, bias, residual, channels, workspace };
+constexpr std::size_t slot_count = 7;
+
+struct Address {
+  Slot slot = Slot::workspace;
+  i64 offset_bytes = 0;
+};
+
+struct Bindings {
+  std::array<u64, slot_count> pointers{};
+  Scalars scalars;
+
+  u64& operator[](Slot slot) { return pointers[static_cast<std::size_t>(slot)]; }
+  u64 operator[](Slot slot) const { return pointers[static_cast<std::size_t>(slot)]; }
+  u64 operator[](Address address) const { return (*this)[address.slot] + address.offset_bytes; }
+};
+
+/// What a run requires of a slot. One with no bytes may be null.
+struct BufferRule {
+  Slot slot;
+  const char* name;
+  i64 bytes;
+  int align_bytes;
+};
+
+struct Kernel {
+  std::string entry;
+  std::string source;
+};
+
+/// A batch of matrices for TMA. The map starts at the word that holds its first element, and its rows grow
+/// by as much, so `base` need not be aligned.
+struct TensorMapRecipe {
+  Address base;
+  int element_bytes;
+  bool round_to_tf32;
+  i64 cols, rows, batch;
+  Strides strides;
+  int box_cols, box_rows;
+  int row_step;  // A box takes every row_step-th row.
+  int swizzle_bytes;
+  int promotion_bytes;  // How much L2 fetches at once.
+};
+
+constexpr std::size_t max_parameter_bytes = 512;
+constexpr std::size_t max_tensor_maps = 18;
+
+/// A kernel's first parameter, with the places where a run's pointers and scalars go.
+class ParameterBlock {
+ public:
+  ParameterBlock() = default;
+
+  template <class Struct>
+  explicit ParameterBlock(const Struct& value) : bytes_(sizeof(Struct)) {
+    static_assert(sizeof(Struct) <= max_parameter_bytes);
+    std::memcpy(bytes_.data(), &value, sizeof(Struct));
+  }
+
+  void put_pointer(std::size_t offset, Address address) { pointers_.push_back({offset, address}); }
+  void put_scalars(std::size_t offset) { scalars_offset_ = offset; }
+
+  /// `to` has room for max_parameter_bytes.
+  void write(std::byte* to, const Bindings& bindings) const {
+    std::memcpy(to, bytes_.data(), bytes_.size());
+    for (const auto& [offset, address] : pointers_) {
+      const u64 pointer = bindings[address];
+      std::memcpy(to + offset, &pointer, sizeof(pointer));
+    }
+    if (scalars_offset_) std::memcpy(to + *scalars_offset_, &bindings.scalars, sizeof(Scalars));
+  }
+
+ private:
+  struct Pointer {
+    std::size_t offset;
+    Address address;
+  };
+  std::vector<std::byte> bytes_;
+  std::vector<Pointer> pointers_;
+  std::optional<std::size_t> scalars_offset_;
+};
+
+struct Launch {
+  Kernel kernel;
+  u32 blocks = 1;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster_blocks = 1;
+  ParameterBlock parameters{};
+  std::vector<TensorMapRecipe> maps{};  // The second parameter, if there are any.
+  bool only_with_input_zero = false;
+  bool waits_itself = true;  // It calls follow_previous_kernel(), so it may start before its predecessor ends.
+
+  [[nodiscard]] bool needed_for(const Bindings& bindings) const {
+    return !only_with_input_zero || bindings.scalars.input_zero != 0;
+  }
+};
+
+struct Recipe {
+  std::vector<BufferRule> buffers;
+  i64 workspace_bytes = 0;
+  std::vector<Launch> launches;
+};
+
+}  // namespace tilewright

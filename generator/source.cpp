@@ -1,0 +1,99 @@
+#include "generator/source.hpp"
+
+#include "generator/names.hpp"
+
+namespace tilewright {
+namespace {
+
+std::string to_source(const Strides& strides) {
+  return fmt::format("{{.row_bytes = {}, .batch_bytes = {}}}", strides.row_bytes, strides.batch_bytes);
+}
+
+}  // namespace
+
+std::string to_source(Type type) { return fmt::format("Type::{}", name_of(type)); }
+
+std::string to_source(const OperandSpec& spec) {
+  return fmt::format("{{.k_major = {}, .align_bytes = {}}}", spec.k_major, spec.align_bytes);
+}
+
+std::string to_source(const EpilogueSpec& spec) {
+  return fmt::format(
+      R"({{.rule = Rule::{}, .out = {}, .bias = {}, .residual = {},
+                   .intermediate = {}, .activation = Activation::{}, .align_bytes = {}}})",
+      name_of(spec.rule), to_source(spec.out), spec.bias, spec.residual, spec.intermediate, name_of(spec.activation),
+      spec.align_bytes);
+}
+
+std::string to_source(const WarpSpec& spec) {
+  return fmt::format(R"({{
+      .type = {}, .instruction = Instruction::{},
+      .a = {}, .b = {},
+      .tile_m = {}, .tile_n = {}, .depth_bytes = {}, .warps_m = {}, .warps_n = {}, .stages = {}, .async = {},
+      .epilogue = {}}})",
+                     to_source(spec.type), name_of(spec.instruction), to_source(spec.a), to_source(spec.b),
+                     spec.tile_m, spec.tile_n, spec.depth_bytes, spec.warps_m, spec.warps_n, spec.stages, spec.async,
+                     to_source(spec.epilogue));
+}
+
+std::string to_source(const WarpgroupSpec& spec) {
+  return fmt::format(R"({{
+      .type = {}, .swap = {},
+      .x = {}, .y = {}, .x_classes = {},
+      .tile_x = {}, .tile_y = {}, .warpgroups = {}, .teams = {}, .blocks_per_sm = {}, .passes = {}, .stages = {},
+      .multicast = Multicast::{}, .cluster_split = {},
+      .epilogue = {}}})",
+                     to_source(spec.type), spec.swap, to_source(spec.x), to_source(spec.y), spec.x_classes,
+                     spec.tile_x, spec.tile_y, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.passes,
+                     spec.stages, name_of(spec.multicast), spec.cluster_split, to_source(spec.epilogue));
+}
+
+std::string to_source(const GemmShape& shape) {
+  const TileOrder& order = shape.order;
+  return fmt::format(R"({{
+      .m = {}, .n = {}, .k = {},
+      .a = {}, .b = {},
+      .c = {{.rows = {}, .cols = {}, .strides = {}}},
+      .order = {{.tiles_x = {}, .tiles_y = {}, .batch = {}, .splits = {}, .band = {}, .stages = {}}},
+      .prefetch_stages = {}}})",
+                     shape.m, shape.n, shape.k, to_source(shape.a), to_source(shape.b), shape.c.rows, shape.c.cols,
+                     to_source(shape.c.strides), order.tiles_x, order.tiles_y, order.batch, order.splits, order.band,
+                     order.stages, shape.prefetch_stages);
+}
+
+std::string wgmma_definition(const WarpgroupSpec& spec) {
+  const std::string_view input = spec.type == Type::f32 ? "tf32" : name_of(spec.type);
+  const bool floats = is_float(spec.type);
+  // Float instructions take a sign for each operand, and 16-bit ones transpose those in shared memory.
+  std::string options = floats ? ", 1, 1" : "";
+  if (spec.element_bytes == 2) {
+    if (!spec.x_tile.needs_registers) options += spec.x.k_major ? ", 0" : ", 1";
+    options += spec.y.k_major ? ", 0" : ", 1";
+  }
+  return fmt::format("TW_DEFINE_WGMMA({}, {}, \"k{}.{}.{}.{}\", \"{}\");\n", spec.tile_y,
+                     floats ? "float, \"+f\"" : "int, \"+r\"", wgmma_step_bytes / spec.element_bytes,
+                     name_of(sum_type(spec.type)), input, input, options);
+}
+
+Kernel write_kernel(const KernelOutline& outline) {
+  const std::string maps =
+      outline.maps_type.empty() ? "" : fmt::format(", const __grid_constant__ {} maps", outline.maps_type);
+  return {std::string(outline.entry),
+          fmt::format(R"(#include "templates/{}"
+
+using namespace tilewright;
+
+struct Kernel {{
+  static constexpr {};
+}};
+{}
+extern "C" __global__ void __launch_bounds__({})
+{}(const __grid_constant__ {} parameters{}) {{
+  {}
+}}
+)",
+                      outline.header, fmt::join(outline.constants, ";\n  static constexpr "), outline.definitions,
+                      outline.launch_bounds, outline.entry, outline.parameter_type, maps, outline.body)};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,154 @@
+#include "generator/warp.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "generator/names.hpp"
+
+namespace tilewright {
+namespace {
+
+struct InstructionInfo {
+  Instruction instruction;
+  std::vector<Type> types;
+  int first_architecture;
+  bool turing_only;  // Later GPUs run it, but have a faster one, so it gets no cp.async pipeline.
+  double share;      // Its rate as a share of its unit's: the tensor cores' or the scalar cores'.
+};
+
+const std::vector<InstructionInfo>& instructions() {
+  static const std::vector<InstructionInfo> list{
+      {Instruction::ffma, {Type::f32, Type::bf16}, 75, false, 1},
+      {Instruction::dp4a, {Type::s8}, 75, false, 0.5},
+      {Instruction::mma_m16n8k8, {Type::f16}, 75, true, 0.75},
+      {Instruction::mma_m16n8k16, {Type::f16, Type::bf16}, 80, false, 1},
+      {Instruction::mma_tf32, {Type::f32}, 80, false, 1},
+      {Instruction::mma_m8n8k16, {Type::s8}, 75, true, 0.5},
+      {Instruction::mma_m16n8k32, {Type::s8}, 80, false, 1},
+  };
+  return list;
+}
+
+const InstructionInfo& info(Instruction instruction) { return instructions()[static_cast<std::size_t>(instruction)]; }
+
+struct ListedTile {
+  WarpTile tile;
+  int async_stages;  // Register staging always has two.
+};
+
+// clang-format off
+constexpr ListedTile tensor_core_tiles[] = {
+    {{128, 256, 128, 2, 4}, 3}, {{256, 128, 128, 4, 2}, 3}, {{128, 128, 128, 2, 2}, 3},
+    {{128, 256, 64, 2, 4}, 4},  {{256, 128, 64, 4, 2}, 4},  {{128, 128, 64, 2, 2}, 4},
+    {{128, 128, 64, 2, 4}, 4},  {{128, 64, 128, 2, 2}, 3},  {{128, 64, 64, 4, 1}, 3},
+    {{64, 128, 128, 2, 2}, 3},  {{64, 64, 128, 2, 2}, 4},   {{64, 64, 64, 2, 2}, 3},
+    {{128, 32, 128, 4, 1}, 3},  {{64, 48, 128, 4, 1}, 4},   {{64, 16, 256, 4, 1}, 4},
+    {{32, 64, 256, 2, 4}, 4},   {{32, 32, 64, 1, 1}, 2},    {{16, 128, 128, 1, 4}, 4},
+    {{16, 64, 256, 1, 4}, 4},   {{16, 32, 256, 1, 2}, 6},
+};
+constexpr ListedTile scalar_core_tiles[] = {
+    {{128, 256, 32, 2, 4}, 4}, {{256, 128, 32, 4, 2}, 4}, {{128, 128, 32, 2, 2}, 4},
+    {{128, 256, 64, 2, 4}, 3}, {{128, 128, 64, 2, 2}, 3}, {{128, 128, 64, 2, 4}, 3},
+    {{128, 64, 64, 2, 2}, 3},  {{128, 64, 64, 4, 2}, 4},  {{64, 128, 64, 2, 2}, 3},
+    {{64, 64, 64, 2, 2}, 4},   {{128, 48, 64, 4, 1}, 3},  {{128, 32, 64, 4, 1}, 3},
+    {{128, 16, 128, 4, 1}, 3}, {{32, 32, 64, 1, 1}, 2},   {{16, 128, 128, 1, 4}, 3},
+    {{16, 64, 128, 1, 4}, 4},
+};
+// clang-format on
+
+constexpr int max_registers = 255;
+
+}  // namespace
+
+const std::vector<WarpConfig>& warp_configs() {
+  static const std::vector<WarpConfig> list = [] {
+    std::vector<WarpConfig> configs;
+    for (const InstructionInfo& each : instructions()) {
+      using Tiles = std::span<const ListedTile>;
+      for (const auto& [tile, stages] :
+           uses_tensor_cores(each.instruction) ? Tiles(tensor_core_tiles) : Tiles(scalar_core_tiles)) {
+        configs.push_back({each.instruction, tile, false, 2});
+        if (!each.turing_only) configs.push_back({each.instruction, tile, true, stages});
+      }
+    }
+    return configs;
+  }();
+  return list;
+}
+
+WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplication) {
+  // An operand that passes through registers is one stage ahead at most, so more stages would only take room.
+  const bool both_async = std::min(multiplication.a.align_bytes, multiplication.b.align_bytes) >= async_align_bytes;
+  return {.type = multiplication.type,
+          .instruction = config.instruction,
+          .a = multiplication.a,
+          .b = multiplication.b,
+          .tile_m = config.tile.m,
+          .tile_n = config.tile.n,
+          .depth_bytes = config.tile.depth_bytes,
+          .warps_m = config.tile.warps_m,
+          .warps_n = config.tile.warps_n,
+          .stages = both_async ? config.stages : 2,
+          .async = config.async,
+          .epilogue = multiplication.epilogue};
+}
+
+bool serves(Instruction instruction, Type type, Math math, const Device& device) {
+  const InstructionInfo& each = info(instruction);
+  return device.architecture >= each.first_architecture && (instruction != Instruction::mma_tf32 || math == Math::tf32) &&
+         std::find(each.types.begin(), each.types.end(), type) != each.types.end();
+}
+
+Rejection reject(const WarpConfig& config, const Multiplication& multiplication, const Device& device) {
+  if (std::find(warp_configs().begin(), warp_configs().end(), config) == warp_configs().end()) {
+    return "is not one of this version's tiles and pipelines";
+  }
+  if (!serves(config.instruction, multiplication.type, multiplication.math, device)) {
+    return fmt::format("needs {}, which does not multiply {} on sm_{}", name_of(config.instruction),
+                       name_of(multiplication.type), device.architecture);
+  }
+  const WarpSpec spec = warp_spec(config, multiplication);
+  if (config.async && device.architecture < 80) return "needs cp.async, which starts at sm_80";
+  if (config.async && !spec.a_tile.async && !spec.b_tile.async) return "needs 4-byte alignment for cp.async";
+  if (!spec.a_tile.feasible || !spec.b_tile.feasible || spec.warp_m % (8 * spec.a_tile.run) != 0 ||
+      spec.warp_n % (4 * spec.b_tile.run) != 0) {
+    return "has a tile that its threads cannot divide in this orientation";
+  }
+  if (spec.registers > max_registers) return fmt::format("needs {} registers, has {}", spec.registers, max_registers);
+  return reject_shared_bytes(spec.shared_bytes, device.shared_bytes_per_block);
+}
+
+BlockCost block_cost(const WarpSpec& spec, const Device& device) {
+  const double products = double(spec.tile_m) * spec.tile_n * spec.depth;
+  const double share = info(spec.instruction).share;
+  // Tensor cores are slower without wgmma, and an old instruction is slow only where a newer one exists.
+  const double rate = spec.tensor_cores ? tensor_products_per_cycle(device, spec.type) *
+                                              (device.architecture >= 90 ? tuning.mma_sync_share : 1) *
+                                              (device.architecture < 80 ? 1 : share)
+                                        : scalar_products_per_cycle(device) * share * (spec.type == Type::s8 ? 4 : 1);
+  const auto copy_instructions = [](const StageTile& tile) {
+    const int align = tile.operand.align_bytes;
+    return tile.passes * (tile.async ? 2 + 3 * word_bytes / align : align == word_bytes ? 8 : 28);
+  };
+  const auto fragment_instructions = [&](const StageTile& tile, int registers) {
+    const bool permuted = !tile.operand.k_major && spec.element_bytes != (spec.tensor_cores ? 2 : 4);
+    return registers * ((!spec.tensor_cores && tile.operand.k_major ? 0.5 : 0.25) + (permuted ? 1.5 : 0) +
+                        (spec.instruction == Instruction::mma_tf32 ? 2 : 0));
+  };
+  const int a_registers = spec.tensor_cores ? spec.warp_m / 4 : spec.warp_m / 8 * spec.step_bytes / 4;
+  const double other_instructions = copy_instructions(spec.a_tile) + copy_instructions(spec.b_tile) +
+                                    spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
+                                                  fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
+  const double fragment_bytes = spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
+  const bool staged = !spec.a_tile.async || !spec.b_tile.async;
+  return {.resident = std::max(1, resident_blocks(device, spec.threads, spec.registers, spec.shared_bytes)),
+          .warps = spec.warps,
+          .math_cycles = products / rate + other_instructions * spec.warps / 4 *
+                                               (spec.tensor_cores ? tuning.tensor_issue_cycles : tuning.scalar_issue_cycles),
+          .shared_bytes = fragment_bytes + spec.stage_bytes,
+          .stages_in_flight = staged ? 1.0 : spec.stages - 1.0,
+          .store_cycles = store_cycles(spec.store, spec.warps),
+          .persistent = false};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,34 @@
+// The `warp` family, for any operator: its instructions, its tiles, and which of them a GPU can run.
+#pragma once
+
+#include <vector>
+
+#include "generator/config.hpp"
+#include "generator/cost.hpp"
+#include "generator/device.hpp"
+#include "generator/errors.hpp"
+
+namespace tilewright {
+
+/// What a kernel of either family multiplies.
+struct Multiplication {
+  Type type;
+  Math math;
+  OperandSpec a, b;
+  EpilogueSpec epilogue;
+};
+
+/// Every instruction with each of its tiles and pipelines, legal or not.
+const std::vector<WarpConfig>& warp_configs();
+
+/// `config` must be one of warp_configs().
+WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplication);
+
+/// Whether the instruction exists on the device and computes what is asked for.
+bool serves(Instruction instruction, Type type, Math math, const Device& device);
+
+Rejection reject(const WarpConfig& config, const Multiplication& multiplication, const Device& device);
+
+BlockCost block_cost(const WarpSpec& spec, const Device& device);
+
+}  // namespace tilewright

@@ -1,0 +1,48 @@
+// A context plans problems for one GPU, from a cache file where it can.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tilewright/plan.hpp"
+
+namespace tilewright {
+
+using WarningHandler = std::function<void(const std::string& message)>;
+
+struct ContextOptions {
+  /// Left empty, it is the file that `tilewright tune` writes by default.
+  std::filesystem::path cache{};
+  /// Left out, it is the device of the calling thread's CUDA context, or else device 0.
+  std::optional<int> device{};
+  /// No plan asks for more workspace than this. Every problem runs with a limit of 0.
+  std::optional<std::size_t> workspace_limit_bytes{};
+  /// From sm_90, lets a kernel start up while its predecessor in the stream ends. Results are the same.
+  bool dependent_launch = true;
+  /// Told about a cache or an entry that cannot be used. May be called from any thread.
+  WarningHandler on_warning{};
+};
+
+/// Thread-safe. Copies share their state.
+class Context {
+ public:
+  struct State;
+
+  /// Throws Error if there is no driver or no such GPU.
+  explicit Context(ContextOptions options = {});
+
+  /// Takes the cache's entry for the problem, else the nearest one, else the cost model's choice, and
+  /// compiles what the cubin store lacks. Never measures, and never writes the cache file.
+  [[nodiscard]] Plan plan(const Problem& problem) const;
+
+  [[nodiscard]] State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tilewright

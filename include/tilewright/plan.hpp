@@ -1,0 +1,66 @@
+// A plan is a problem with its kernels chosen, compiled and loaded.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "tilewright/problem.hpp"
+#include "tilewright/quantization.hpp"
+
+struct CUstream_st;
+
+namespace tilewright {
+
+/// A cudaStream_t or CUstream.
+using Stream = CUstream_st*;
+
+/// Where a plan's config came from.
+enum class Source {
+  tuned,    ///< Measured for this problem on this kind of GPU.
+  stale,    ///< The same, but with the templates of another version.
+  nearest,  ///< Measured for a similar problem, or on another GPU of this architecture.
+  model,    ///< Chosen by the cost model.
+};
+
+/// Device pointers, and the values that may change with every run.
+struct GemmOperands {
+  const void* a = nullptr;
+  const void* b = nullptr;
+  void* c = nullptr;
+  const void* bias = nullptr;      ///< n values of the output's type. A quantized bias is in `quantization`.
+  const void* residual = nullptr;  ///< Has C's type and strides, and may be C itself.
+  float alpha = 1;
+  float beta = 1;
+  DeviceQuantization quantization{};  ///< For s8 inputs with an s8 or float output.
+  void* workspace = nullptr;          ///< workspace_bytes() of scratch, 16-byte aligned; one per concurrent run.
+};
+
+/// Cheap to copy, and valid after its Context is gone.
+class Plan {
+ public:
+  struct State;
+  explicit Plan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  /// Queues the work on `stream`. Thread-safe, and may be captured in a CUDA graph: it never allocates,
+  /// compiles or synchronizes. Throws InputError for a pointer that is missing, unexpected or misaligned.
+  void run(const GemmOperands& operands, Stream stream = nullptr) const;
+
+  /// Checks the numbers and copies them to the GPU, synchronously. The result serves every plan with the
+  /// same columns, depth and epilogue.
+  [[nodiscard]] DeviceQuantization upload(const Quantization& quantization) const;
+
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  [[nodiscard]] Source source() const;
+  /// The config's name, as `tilewright bench --config` takes it.
+  [[nodiscard]] const std::string& config() const;
+  /// The problem in its canonical spelling.
+  [[nodiscard]] const Problem& problem() const;
+
+  [[nodiscard]] const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tilewright

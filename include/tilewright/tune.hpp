@@ -1,0 +1,34 @@
+// Tuning from a program. Link tilewright::tuner.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tilewright/context.hpp"
+
+namespace tilewright {
+
+enum class Effort { quick, normal, exhaustive };
+
+struct TuneOptions {
+  Effort effort = Effort::normal;
+  int warmup = 1;  ///< Untimed replays before each measurement.
+  /// Called after each candidate. `total` grows when the search widens.
+  std::function<void(std::size_t done, std::size_t total)> on_progress{};
+};
+
+struct TuneResult {
+  Plan plan;
+  double time_us;
+  std::size_t candidates;  ///< How many were tried.
+  /// Candidates that did not compile or gave a wrong result. Each is a bug in Tilewright; none of them won.
+  std::vector<std::string> failures;
+};
+
+/// Measures candidates on scratch buffers of its own, and records the fastest correct one in the context
+/// and in its cache file.
+TuneResult tune(const Context& context, const Problem& problem, const TuneOptions& options = {});
+
+}  // namespace tilewright

@@ -1,0 +1,55 @@
+#include "runtime/bindings.hpp"
+
+namespace tilewright {
+namespace {
+
+void check_pointers(const Bindings& bindings, const Recipe& recipe) {
+  for (const BufferRule& rule : recipe.buffers) {
+    const u64 pointer = bindings[rule.slot];
+    if (rule.bytes == 0) continue;
+    if (pointer == 0) refuse("{} is null, but the plan needs {} bytes there", rule.name, rule.bytes);
+    if ((pointer & (rule.align_bytes - 1)) != 0) {
+      refuse("{} ({:#x}) is not aligned to {} bytes{}", rule.name, pointer, rule.align_bytes,
+             rule.slot == Slot::workspace ? "" : "; the problem's `align` must hold for every pointer");
+    }
+    const bool may_be_output = rule.slot == Slot::output || rule.slot == Slot::residual;
+    if (!may_be_output && pointer == bindings[Slot::output]) refuse("{} is also the output; only the residual may be", rule.name);
+  }
+}
+
+}  // namespace
+
+Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+  Bindings bindings;
+  bindings[Slot::input] = reinterpret_cast<u64>(operands.a);
+  bindings[Slot::weights] = reinterpret_cast<u64>(operands.b);
+  bindings[Slot::output] = reinterpret_cast<u64>(operands.c);
+  bindings[Slot::bias] = reinterpret_cast<u64>(operands.bias);
+  bindings[Slot::residual] = reinterpret_cast<u64>(operands.residual);
+  bindings[Slot::workspace] = reinterpret_cast<u64>(operands.workspace);
+  bindings.scalars = {.alpha = operands.alpha, .beta = operands.beta};
+  check_pointers(bindings, recipe);
+
+  // Ignoring a value that the caller gave would be a wrong result.
+  if (operands.bias != nullptr && !problem.bias) refuse("a bias was given, but the problem does not say bias=true");
+  if (operands.residual != nullptr && !problem.residual) refuse("a residual was given, but the problem does not say residual=true");
+  if (problem.rule() != Rule::linear && (operands.alpha != 1 || operands.beta != 1)) refuse("alpha and beta apply to float inputs only");
+  if (!problem.residual && operands.beta != 1 && operands.beta != 0) {
+    refuse("beta multiplies the residual, but the problem does not say residual=true");
+  }
+  const DeviceQuantization::State* quantization = operands.quantization.state();
+  if (problem.rule() != Rule::requantize) {
+    if (quantization != nullptr) refuse("only s8 inputs with an s8 or float output take a quantization");
+    return bindings;
+  }
+  if (operands.bias != nullptr) refuse("the bias of a quantized problem belongs in its Quantization");
+  if (quantization == nullptr) refuse("quantization is missing; make it with Plan::upload()");
+  if (quantization->problem != problem || quantization->ordinal != ordinal) {
+    refuse("quantization was uploaded for another GPU, or for other columns, depth or epilogue");
+  }
+  bindings[Slot::channels] = quantization->channels.address;
+  bindings.scalars = quantization->scalars;
+  return bindings;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,20 @@
+// From a caller's operands to a recipe's bindings, refusing whatever would go wrong on the GPU.
+#pragma once
+
+#include "generator/epilogue.hpp"
+#include "runtime/gpu.hpp"
+#include "tilewright/plan.hpp"
+
+namespace tilewright {
+
+struct DeviceQuantization::State {
+  EpilogueProblem problem;
+  int ordinal;
+  Scalars scalars;
+  Buffer channels;
+};
+
+/// Throws InputError.
+Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal);
+
+}  // namespace tilewright

@@ -1,0 +1,46 @@
+#include "runtime/driver.hpp"
+
+#include <dlfcn.h>
+
+#include "generator/errors.hpp"
+
+namespace tilewright {
+
+void* find_driver_function(const char* name, int version) {
+  static const auto get_address = [] {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (library == nullptr) fail("no GPU: the NVIDIA driver cannot be loaded ({})", dlerror());
+    void* function = dlsym(library, "cuGetProcAddress_v2");
+    if (function == nullptr) fail("the NVIDIA driver is too old: it must support CUDA 12.0 or later");
+    return reinterpret_cast<PFN_cuGetProcAddress_v12000>(function);
+  }();
+  void* function = nullptr;
+  if (get_address(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS || function == nullptr) {
+    fail("no GPU: the NVIDIA driver lacks {}", name);
+  }
+  return function;
+}
+
+void check_driver_result(CUresult result, const char* function) {
+  if (result == CUDA_SUCCESS) return;
+  const char* text = nullptr;
+  reinterpret_cast<PFN_cuGetErrorString_v6000>(find_driver_function("cuGetErrorString", 6000))(result, &text);
+  fail("{} failed: {} (CUDA error {})", function, text == nullptr ? "unknown error" : text, int(result));
+}
+
+const Driver& driver() {
+  static const Driver loaded = [] {
+    const Driver functions;
+    check_driver_result(functions.initialize.unchecked(0), "no GPU: cuInit");
+    return functions;
+  }();
+  return loaded;
+}
+
+OwnedStream make_stream() {
+  CUstream stream = nullptr;
+  driver().create_stream(&stream, CU_STREAM_NON_BLOCKING);
+  return OwnedStream(stream);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,86 @@
+#include "runtime/executable.hpp"
+
+#include <array>
+#include <bit>
+
+namespace tilewright {
+namespace {
+
+/// A library belongs to no context, and is never unloaded, because CUDA graphs outlive plans.
+CUlibrary library_of(const Image& image) {
+  static OnceMap<CUlibrary> libraries;
+  return libraries.get(image.key, [&] {
+    CUlibrary library = nullptr;
+    driver().load_library(&library, image.bytes.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    return library;
+  });
+}
+
+CUkernel load_kernel(const Launch& launch, Compiler& compiler, int ordinal) {
+  CUkernel kernel = nullptr;
+  driver().get_kernel(&kernel, library_of(compiler.image_of(launch.kernel)), launch.kernel.entry.c_str());
+  if (launch.shared_bytes > 48 * 1024) {
+    driver().set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes, kernel, ordinal);
+  }
+  // The driver would otherwise load the code at the first launch.
+  CUfunction function = nullptr;
+  driver().get_function(&function, kernel);
+  return kernel;
+}
+
+void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bindings) {
+  const u64 first = bindings[map.base];
+  const u64 lead_bytes = first % word_bytes;
+  const std::array<cuuint64_t, 3> sizes{map.cols + lead_bytes / map.element_bytes, u64(map.rows), u64(map.batch)};
+  const std::array<cuuint64_t, 2> strides{u64(map.strides.row_bytes),
+                                          u64(map.batch > 1 ? map.strides.batch_bytes : map.strides.row_bytes)};
+  const std::array<cuuint32_t, 3> box{u32(map.box_cols), u32(map.box_rows * map.row_step), 1};
+  const std::array<cuuint32_t, 3> steps{1, u32(map.row_step), 1};
+  const CUtensorMapDataType type = map.round_to_tf32        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                   : map.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                   : map.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  // Both enumerations count doublings: swizzles of 32, 64 and 128 bytes, promotions of 64, 128 and 256.
+  const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
+  const auto promotion = static_cast<CUtensorMapL2promotion>(std::bit_width(u32(map.promotion_bytes / 64)));
+  driver().encode_tensor_map(&encoded, type, 3, reinterpret_cast<void*>(first - lead_bytes), sizes.data(), strides.data(),
+                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+}  // namespace
+
+Executable::Executable(Recipe recipe, Compiler& compiler, const Gpu& gpu, bool dependent_launch)
+    : recipe_(std::move(recipe)),
+      ordinal_(gpu.ordinal()),
+      dependent_launch_(dependent_launch && gpu.device().architecture >= 90) {
+  const RelaxedCaptureScope relaxed;
+  const ContextScope context(ordinal_);
+  for (const Launch& launch : recipe_.launches) kernels_.push_back(load_kernel(launch, compiler, ordinal_));
+}
+
+void Executable::run(const Bindings& bindings, CUstream stream) const {
+  const ContextScope context(ordinal_);
+  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    const Launch& launch = recipe_.launches[i];
+    if (!launch.needed_for(bindings)) continue;
+    alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters;
+    launch.parameters.write(parameters.data(), bindings);
+    alignas(64) std::array<CUtensorMap, max_tensor_maps> maps;
+    for (std::size_t map = 0; map < launch.maps.size(); ++map) encode(maps.at(map), launch.maps[map], bindings);
+
+    std::array<CUlaunchAttribute, 2> attributes{};
+    attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[0].value.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[1].value.clusterDim = {u32(launch.cluster_blocks), 1, 1};
+    const u32 first_attribute = dependent_launch_ && launch.waits_itself ? 0 : 1;
+    const u32 end_attribute = launch.cluster_blocks > 1 ? 2 : 1;
+    const CUlaunchConfig config{launch.blocks, 1, 1, u32(launch.threads), 1, 1, u32(launch.shared_bytes), stream,
+                                &attributes.at(first_attribute), end_attribute - first_attribute};
+    std::array<void*, 2> arguments{parameters.data(), maps.data()};
+    driver().launch(&config, reinterpret_cast<CUfunction>(kernels_[i]), arguments.data(), nullptr);
+  }
+}
+
+}  // namespace tilewright

@@ -1,0 +1,29 @@
+// A recipe with its kernels loaded, ready to launch.
+#pragma once
+
+#include <vector>
+
+#include "generator/recipe.hpp"
+#include "runtime/compiler.hpp"
+#include "runtime/gpu.hpp"
+
+namespace tilewright {
+
+class Executable {
+ public:
+  Executable(Recipe recipe, Compiler& compiler, const Gpu& gpu, bool dependent_launch);
+
+  /// Trusts its bindings: see check_bindings().
+  void run(const Bindings& bindings, CUstream stream) const;
+
+  [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+
+ private:
+  Recipe recipe_;
+  std::vector<CUkernel> kernels_;
+  int ordinal_;
+  bool dependent_launch_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,25 @@
+// NVRTC, loaded on first use. TILEWRIGHT_NVRTC may name the library.
+#pragma once
+
+#include <string>
+
+#include "generator/recipe.hpp"
+
+namespace tilewright {
+
+struct Compilation {
+  std::string ptx;
+  std::string image;  // A cubin; or the PTX, for a GPU that is newer than NVRTC.
+  std::string log;    // With ptxas's report on registers and spills.
+};
+
+/// Throws Error, with the log.
+Compilation compile(const Kernel& kernel, int architecture);
+
+/// Everything besides the kernel's source that decides what compile() gives.
+std::string compilation_recipe(int architecture);
+
+/// Such as "13.0".
+std::string nvrtc_version();
+
+}  // namespace tilewright

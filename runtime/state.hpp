@@ -1,0 +1,49 @@
+// What stands behind the public Context and Plan. The tuner reaches in through this header.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "cache/choice.hpp"
+#include "generator/epilogue.hpp"
+#include "runtime/executable.hpp"
+
+namespace tilewright {
+
+struct Plan::State {
+  Problem problem;
+  EpilogueProblem epilogue;
+  Source source;
+  std::string config_name;
+  Executable executable;
+};
+
+struct Context::State {
+  explicit State(ContextOptions options);
+
+  /// These take canonical problems.
+  Choice choose(const Problem& problem);
+  Plan plan(const Problem& problem);
+  Plan plan(const Problem& problem, const Config& config, Source source);
+
+  /// Adds an entry to the cache file, and makes later plans use it.
+  void record(const Entry& entry);
+
+  const WarningHandler warn;
+  const Gpu gpu;
+  const Target target;
+  const std::filesystem::path cache_file;
+  const bool dependent_launch;
+  Compiler compiler;
+
+ private:
+  using Entries = std::shared_ptr<const std::vector<Entry>>;
+  Entries entries();
+
+  const bool cache_is_named_;
+  std::mutex mutex_;
+  Entries entries_;  // Read when first needed.
+  std::map<std::string, Plan> plans_;
+};
+
+}  // namespace tilewright

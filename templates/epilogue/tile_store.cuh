@@ -1,0 +1,141 @@
+// Stores a team's tile of sums: applies the rule in registers, stages the results, and writes them as rows.
+//
+// `Sums` describes the grid of sums that one thread holds: its size (`rows`, `cols`), the values (`at`), how
+// many columns are neighbours (`run`), and their places, as a part that depends on the thread (`first_row`,
+// `first_col`) plus a constant one (`row(i)`, `col(j)`). Rows count in staged order.
+// `Team` gives `thread` and `sync()`; one that stores by TMA also has `acquire()`, `publish()` and `write()`.
+#pragma once
+
+#include "templates/epilogue/rules.cuh"
+#include "templates/parts/staging.cuh"
+
+namespace tilewright {
+
+struct Origin {
+  u32 batch, row, col;
+};
+
+/// `S::value` is a StoreSpec.
+template <class S>
+class TileStore {
+  struct Epilogue {
+    static constexpr EpilogueSpec value = S::value.epilogue;
+  };
+  using Arithmetic = EpilogueRule<Epilogue>;
+  using Column = typename Arithmetic::Column;
+  static constexpr StoreSpec spec = S::value;
+  static constexpr Type out = spec.epilogue.out;
+  static constexpr int out_bytes = spec.epilogue.out_bytes;
+  static constexpr int column_bytes = spec.epilogue.column_bytes;
+  static constexpr int pieces_down = spec.rows / spec.piece_rows;
+  static constexpr int pieces_across = spec.cols / spec.piece_cols;
+
+ public:
+  using Tile = SharedTile<spec.piece_rows, spec.row_bytes>;
+
+  TW_DEVICE TileStore(const EpilogueArguments& arguments, const OutputShape& shape, u32 buffer, u32 columns)
+      : arguments_(arguments), shape_(shape), buffer_(buffer), columns_(columns) {}
+
+  /// Fetches what finish() will need. Call it before the multiplication, which then hides the latency.
+  TW_DEVICE void prepare(Origin origin, u32 thread) const {
+    if constexpr (column_bytes != 0) {
+      for (u32 col = thread; col < spec.cols; col += spec.threads) {
+        const u32 existing = min_of(origin.col + col, u32(shape_.cols - 1));
+        store_shared(columns_ + col * column_bytes, Arithmetic::column(arguments_, origin.batch, existing));
+      }
+    }
+    if constexpr (spec.epilogue.residual) {
+      const Rectangle tile = rectangle(arguments_.residual, origin, spec.rows, spec.cols);
+      for (int row = int(thread); row < tile.rows; row += spec.threads) {
+        for (int byte = 0; byte < tile.row_bytes; byte += 128) {
+          prefetch_to_l2(tile.address + row * tile.pitch_bytes + byte);
+        }
+      }
+    }
+  }
+
+  template <class Sums, class Team>
+  TW_DEVICE void finish(const Sums& sums, Origin tile, const Team& team) const {
+    using Mover = Staging<Tile, spec.threads, spec.row_run, spec.epilogue.align_bytes>;
+#pragma unroll 1
+    for (int piece = 0; piece < pieces_down * pieces_across; ++piece) {
+      const Origin origin{tile.batch, tile.row + piece / pieces_across * spec.piece_rows,
+                          tile.col + piece % pieces_across * spec.piece_cols};
+      if (origin.row >= u32(shape_.rows) || origin.col >= u32(shape_.cols)) continue;
+      if constexpr (spec.by_tma) team.acquire();
+      team.sync();  // The previous piece has left the buffer, and the columns have arrived.
+      if constexpr (spec.epilogue.residual) {
+        Mover::fill(buffer_, rectangle(arguments_.residual, origin, spec.piece_rows, spec.piece_cols), team.thread);
+        team.sync();
+      }
+      // Registers cannot be indexed at run time, so this step alone is written out for every piece.
+#pragma unroll
+      for (int each = 0; each < pieces_down * pieces_across; ++each) {
+        if (each == piece) stage(sums, each / pieces_across, each % pieces_across);
+      }
+      if constexpr (spec.by_tma) team.publish();
+      team.sync();
+      if constexpr (spec.by_tma) {
+        team.template write<Tile, spec.row_run, spec.box_rows>(buffer_, origin);
+      } else {
+        Mover::drain(buffer_, rectangle(arguments_.out, origin, spec.piece_rows, spec.piece_cols), team.thread);
+      }
+    }
+  }
+
+  /// Writes this thread's results for one piece into the buffer, over their residuals.
+  template <class Sums>
+  TW_DEVICE void stage(const Sums& sums, int down, int across) const {
+    constexpr int rows = Sums::rows / pieces_down;
+    constexpr int cols = Sums::cols / pieces_across;
+    constexpr int run = Sums::run;
+    // Loads cannot pass stores to shared memory, so they are made in batches of several runs.
+    constexpr int batch = power_of_two_in(cols, column_bytes == word_bytes ? 4 : 8);
+#pragma unroll
+    for (int first = 0; first < cols; first += batch) {
+      Column columns[batch] = {};
+#pragma unroll
+      for (int j = 0; j < batch && column_bytes != 0; ++j) {
+        const u32 col = sums.first_col + Sums::col(across * cols + first + j);
+        columns[j] = load_shared<sizeof(Column)>(columns_ + col * column_bytes);
+      }
+#pragma unroll
+      for (int i = 0; i < rows; ++i) {
+        const auto place = [&](int j) {
+          return buffer_ + Tile::offset(sums.first_row, sums.first_col * out_bytes, Sums::row(i),
+                                        Sums::col(first + j) * out_bytes);
+        };
+        Bits<run * out_bytes> residuals[batch / run] = {};
+#pragma unroll
+        for (int j = 0; j < batch && spec.epilogue.residual; j += run) {
+          residuals[j / run] = load_shared<run * out_bytes>(place(j));
+        }
+#pragma unroll
+        for (int j = 0; j < batch; j += run) {
+          Number<out> results[run];
+#pragma unroll
+          for (int e = 0; e < run; ++e) {
+            const Number<out> residual = spec.epilogue.residual ? unpack<out>(residuals[j / run], e) : 0;
+            results[e] = Arithmetic::apply(sums.at(down * rows + i, across * cols + first + j + e), columns[j + e],
+                                           residual, arguments_.scalars);
+          }
+          store_shared(place(j), pack<out>(results));
+        }
+      }
+    }
+  }
+
+ private:
+  TW_DEVICE Rectangle rectangle(u64 base, Origin origin, int rows, int cols) const {
+    return {.address = base + shape_.strides.offset(origin.batch, origin.row) + u64{origin.col} * out_bytes,
+            .pitch_bytes = shape_.strides.row_bytes,
+            .rows = min_of(rows, int(shape_.rows - origin.row)),
+            .row_bytes = clamp_to(int(shape_.cols - origin.col), 0, cols) * out_bytes};
+  }
+
+  const EpilogueArguments& arguments_;
+  const OutputShape& shape_;
+  u32 buffer_, columns_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,91 @@
+// Copies operands into the workspace with aligned rows, in the same orientation or transposed.
+#pragma once
+
+#include "templates/parts/element.cuh"
+#include "templates/parts/staging.cuh"
+#include "templates/spec/gemm.cuh"
+
+namespace tilewright {
+
+/// A word or a tile of an operand.
+struct RepackUnit {
+  u32 batch, down, across;
+
+  TW_DEVICE RepackUnit(const RepackOperand& operand, u32 index)
+      : batch(operand.by_down.quotient(operand.by_across.quotient(index))),
+        down(operand.by_down.remainder(operand.by_across.quotient(index))),
+        across(operand.by_across.remainder(index)) {}
+};
+
+template <int ElementBytes>
+TW_DEVICE Span source_word(const RepackOperand& operand, u32 batch, u32 row, u32 word, bool exists) {
+  const int cols_left = int(operand.cols - word * (word_bytes / ElementBytes));
+  return {operand.from + operand.from_strides.offset(batch, row) + u64{word} * word_bytes,
+          exists ? bytes_in_word<ElementBytes>(cols_left) : 0};
+}
+
+template <int ElementBytes, int Align>
+TW_DEVICE void pad_block(const RepackOperand& operand, u32 block) {
+  const auto index = [&](int i) { return (block * repack_words_per_thread + i) * helper_threads + threadIdx.x; };
+  Word words[repack_words_per_thread];
+  load_words<Align>(words, [&](int i) {
+    const RepackUnit unit(operand, index(i));
+    return source_word<ElementBytes>(operand, unit.batch, unit.down, unit.across, index(i) < operand.units);
+  });
+#pragma unroll
+  for (int i = 0; i < repack_words_per_thread; ++i) {
+    store_global(operand.to + u64{index(i)} * word_bytes, words[i], index(i) < operand.units);
+  }
+}
+
+/// A thread loads one word of four rows, and stages each of its columns as part of a row of the result.
+template <int ElementBytes, int Align>
+TW_DEVICE void transpose_block(const RepackOperand& operand, u32 block) {
+  constexpr int per_word = word_bytes / ElementBytes;
+  using Tile = SharedTile<transpose_tile / ElementBytes, transpose_tile * ElementBytes>;
+  const RepackUnit unit(operand, block);
+  const u32 word = threadIdx.x % 8;
+  const u32 quad = threadIdx.x / 8;
+  const u32 first_row = unit.down * transpose_tile;
+  const u32 first_col = unit.across * Tile::rows;
+
+  Word rows[4];
+  load_words<Align>(rows, [&](int i) {
+    const u32 row = first_row + 4 * quad + i;
+    return source_word<ElementBytes>(operand, unit.batch, row, unit.across * 8 + word, row < u32(operand.rows));
+  });
+#pragma unroll
+  for (int col = 0; col < per_word; ++col) {
+    Bits<4 * ElementBytes> column;
+#pragma unroll
+    for (int i = 0; i < ElementBytes; ++i) column.reg[i] = gather_column<ElementBytes>(rows + i * 4 / ElementBytes, col);
+    store_shared(shared_base() + Tile::offset(word, quad * 4 * ElementBytes, 8 * col), column);
+  }
+  __syncthreads();
+
+  const i64 first_byte = i64{first_row} * ElementBytes;
+  const Rectangle to{.address = operand.to + operand.to_strides.offset(unit.batch, first_col) + first_byte,
+                     .pitch_bytes = operand.to_strides.row_bytes,
+                     .rows = min_of(Tile::rows, int(operand.cols - first_col)),
+                     .row_bytes = int(min_of<i64>(Tile::row_bytes, operand.to_strides.row_bytes - first_byte))};
+  Staging<Tile, helper_threads, per_word, word_bytes>::drain(shared_base(), to, threadIdx.x);
+}
+
+template <Repack Kind, int ElementBytes, int Align>
+TW_DEVICE void repack_block(const RepackOperand& operand, u32 block) {
+  if constexpr (Kind == Repack::pad) pad_block<ElementBytes, Align>(operand, block);
+  if constexpr (Kind == Repack::transpose) transpose_block<ElementBytes, Align>(operand, block);
+}
+
+/// One launch serves both operands.
+template <class K>
+TW_DEVICE void repack_operands(const RepackParameters& parameters) {
+  follow_previous_kernel();
+  if (blockIdx.x < parameters.a_blocks) {
+    repack_block<K::a, K::element_bytes, K::a_align_bytes>(parameters.a, blockIdx.x);
+  } else {
+    repack_block<K::b, K::element_bytes, K::b_align_bytes>(parameters.b, blockIdx.x - parameters.a_blocks);
+  }
+}
+
+}  // namespace tilewright

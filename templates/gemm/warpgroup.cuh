@@ -1,0 +1,191 @@
+// GEMM in the `warpgroup` family: persistent blocks in which one thread feeds a ring by TMA, and teams of
+// warpgroups multiply out of it. The tensor maps are X's classes, then Y, then C if TMA stores it.
+#pragma once
+
+#include "templates/gemm/box_operand.cuh"
+#include "templates/ptx/wgmma.cuh"
+#include "templates/spec/gemm.cuh"
+#include "templates/warpgroup/ring.cuh"
+
+namespace tilewright {
+
+template <class K, class Wgmma>
+class WarpgroupGemm {
+  static constexpr WarpgroupSpec spec = K::spec;
+  struct XTile {
+    static constexpr BoxTile value = spec.x_tile;
+  };
+  struct YTile {
+    static constexpr BoxTile value = spec.y_tile;
+  };
+  struct Store {
+    static constexpr StoreSpec value = spec.store;
+  };
+  struct PartialStore {
+    static constexpr StoreSpec value = spec.partial_store;
+  };
+  struct Epilogue {
+    static constexpr EpilogueSpec value = spec.epilogue;
+  };
+  using Sums = WarpgroupSums<Number<spec.type>, spec.slabs, spec.tile_y, spec.x_tile.run, spec.swap>;
+
+  static constexpr int map_count = spec.x_classes + (spec.store.by_tma ? 2 : 1);
+  static constexpr int x_sharers = spec.multicast == Multicast::x ? 2 : 1;
+  static constexpr int y_sharers = spec.multicast == Multicast::y ? 2 : 1;
+  static constexpr int consumer_threads = spec.consumers * warpgroup_threads;
+  // Named barriers: 0 is __syncthreads, then one per team's turn, and one per consumer.
+  static constexpr u32 turn_barrier = 1;
+  static constexpr u32 consumer_barrier = 3;
+
+ public:
+  using Maps = TensorMaps<map_count>;
+
+  TW_DEVICE WarpgroupGemm(const GemmParameters& parameters, const GemmShape& shape, const Maps& maps)
+      : parameters_(parameters), shape_(shape), maps_(maps.map) {}
+
+  TW_DEVICE void run() {
+    // The shuffle tells the compiler that the whole warp agrees.
+    const u32 warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
+    if (threadIdx.x < map_count) prefetch_map(maps_ + threadIdx.x);
+    ring_.initialize(4 * spec.warpgroups);
+    constexpr bool trade = spec.consumer_registers > spec.entry_registers;
+    if (warp < 4 * spec.consumers) {
+      if constexpr (trade) take_registers<spec.consumer_registers>();
+      consume(warp / 4);
+    } else {
+      if constexpr (trade) give_registers<spec.producer_registers>();
+      if (warp == 4 * spec.consumers && elect_one()) produce();
+    }
+  }
+
+ private:
+  struct Job {
+    Work work;
+    u32 first_x, first_y;
+    BoxOperand<XTile> x;
+    BoxOperand<YTile> y;
+  };
+
+  static TW_DEVICE u32 rank() { return blockIdx.x % spec.sharers; }
+  static TW_DEVICE u32 first_index() { return blockIdx.x / spec.sharers; }
+  static TW_DEVICE u32 index_step() { return gridDim.x / spec.sharers; }
+  TW_DEVICE u32 x_tile() const { return shared_base() + ring_.slot() * spec.stage_bytes; }
+  TW_DEVICE u32 y_tile() const { return x_tile() + spec.x_tile.bytes; }
+
+  // Blocks that share one operand's tile are neighbours along the other.
+  TW_DEVICE Job job(u32 index) const {
+    const Work work = shape_.order[index];
+    const u32 x = (work.x * y_sharers + rank() % y_sharers) * spec.tile_x;
+    const u32 y = (work.y * x_sharers + rank() % x_sharers) * spec.tile_y;
+    if constexpr (spec.swap) {
+      return {work, x, y, {maps_, parameters_.b, shape_.b, shape_.n, work.batch, x},
+              {maps_ + spec.x_classes, parameters_.a, shape_.a, shape_.m, work.batch, y}};
+    }
+    return {work, x, y, {maps_, parameters_.a, shape_.a, shape_.m, work.batch, x},
+            {maps_ + spec.x_classes, parameters_.b, shape_.b, shape_.n, work.batch, y}};
+  }
+
+  TW_DEVICE void produce() {
+    Job next = job(first_index());
+#pragma unroll 1
+    for (int i = 0; i < min_of(shape_.prefetch_stages, next.work.stages); ++i) {
+      next.x.prefetch(next.work.first_stage + i);
+      next.y.prefetch(next.work.first_stage + i);
+    }
+    follow_previous_kernel();
+#pragma unroll 1
+    for (u32 index = first_index(); index < shape_.order.count; index += index_step(), next = job(index)) {
+#pragma unroll 1
+      for (int i = 0; i < next.work.stages; ++i, ring_.next()) {
+        ring_.wait_until_empty();
+        arrive_expecting(ring_.full_barrier(), spec.x_tile.loaded_bytes + spec.y_tile.loaded_bytes);
+        next.x.template load<x_sharers>(x_tile(), next.work.first_stage + i, rank(), ring_.full_barrier());
+        next.y.template load<y_sharers>(y_tile(), next.work.first_stage + i, rank(), ring_.full_barrier());
+      }
+    }
+    ring_.outlive_readers();
+  }
+
+  TW_DEVICE void consume(u32 consumer) {
+    const u32 team = spec.teams == 1 ? 0 : consumer / spec.warpgroups;
+    const u32 own_x = consumer % spec.warpgroups * spec.slabs * slab_rows;
+    const WarpgroupTeam<spec.epilogue.out_bytes> storers{consumer_barrier + consumer, maps_ + map_count - 1};
+    const TileStore<Store> store(parameters_.epilogue, shape_.c,
+                                 shared_base() + spec.staging_offset + consumer * spec.store.piece_bytes,
+                                 shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes);
+#pragma unroll 1
+    for (u32 index = first_index() + team * index_step(); index < shape_.order.count;
+         index += spec.teams * index_step()) {
+      const Job next = job(index);
+      const u32 x = next.first_x + own_x;
+      const u32 matrix = spec.cluster_split ? next.work.batch : next.work.batch * shape_.order.splits + next.work.split;
+      const Origin origin{matrix, spec.swap ? next.first_y : x, spec.swap ? x : next.first_y};
+      if (index < spec.teams * index_step()) follow_previous_kernel();
+      if constexpr (!spec.cluster_split) store.prepare(origin, storers.thread);
+
+      // A barrier tells only two phases apart, so a team must not wait on the ring before its turn.
+      if (spec.teams > 1 && index != first_index()) {
+        ring_.skip(shape_.order[index - index_step()].stages);
+        sync_named(turn_barrier + team, consumer_threads);
+      }
+      Sums sums;
+      const u32 last_slot = start_multiplying(sums, next, own_x);
+      if (spec.teams > 1 && index + index_step() < shape_.order.count) {
+        arrive_named(turn_barrier + 1 - team, consumer_threads);
+      }
+      wait_for_all_wgmma();
+#pragma unroll
+      for (auto& slab : sums.slabs) Wgmma::pin(slab);
+      ring_.release(last_slot);
+
+      if constexpr (spec.cluster_split) {
+        sync_named(turn_barrier, consumer_threads);  // All have left the ring, which now takes the sums.
+        finish_in_cluster<Epilogue, PartialStore>(sums, shared_base() + consumer * spec.partial_store.piece_bytes,
+                                                  parameters_.epilogue, shape_.c, origin, next.work.split,
+                                                  shape_.order.splits);
+        break;  // Such a launch has a block for every job.
+      } else {
+        store.finish(sums, origin, storers);
+      }
+    }
+    if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
+  }
+
+  /// Issues all of a job's instructions, and returns the slot that the last of them are still reading.
+  TW_DEVICE u32 start_multiplying(Sums& sums, const Job& job, u32 own_x) {
+    constexpr int steps = wgmma_stage_bytes / wgmma_step_bytes;
+    // One group of instructions runs while the fragments of the next are loaded.
+    constexpr int group = spec.x_tile.needs_registers ? steps / 2 : steps;
+    u32 previous_slot = 0;
+#pragma unroll 1
+    for (int stage = 0; stage < job.work.stages; ++stage, ring_.next()) {
+      ring_.wait_until_full();
+#pragma unroll
+      for (int first = 0; first < steps; first += group) {
+        decltype(job.x.step(0, 0, 0, 0)) x[group * spec.slabs];
+#pragma unroll
+        for (int i = 0; i < group * spec.slabs; ++i) {
+          x[i] = job.x.step(x_tile(), own_x, i % spec.slabs * slab_rows, first + i / spec.slabs);
+        }
+        begin_wgmma_group();
+#pragma unroll
+        for (int i = 0; i < group * spec.slabs; ++i) {
+          const int step = first + i / spec.slabs;
+          Wgmma::multiply(sums.slabs[i % spec.slabs], x[i], job.y.step(y_tile(), 0, 0, step), step > 0 || stage > 0);
+        }
+        commit_wgmma_group();
+        wait_for_older_wgmma();
+        if (first == 0 && stage > 0) ring_.release(previous_slot);
+      }
+      previous_slot = ring_.slot();
+    }
+    return previous_slot;
+  }
+
+  const GemmParameters& parameters_;
+  const GemmShape& shape_;
+  const TensorMap* maps_;
+  Ring<spec.stages, spec.sharers> ring_{shared_base() + spec.barriers_offset};
+};
+
+}  // namespace tilewright

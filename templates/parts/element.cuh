@@ -1,0 +1,65 @@
+// Elements as numbers and as bits. Float types compute as `float`, and integer types as `int`.
+#pragma once
+
+#include "templates/ptx/core.cuh"
+
+namespace tilewright {
+
+template <bool Float>
+struct NumberOf {
+  using type = float;
+};
+template <>
+struct NumberOf<false> {
+  using type = int;
+};
+template <Type T>
+using Number = typename NumberOf<is_float(T)>::type;
+
+/// Element `index` of `bits`.
+template <Type T, int Bytes>
+TW_DEVICE Number<T> unpack(Bits<Bytes> bits, int index = 0) {
+  constexpr int per_register = 4 / bytes_of(T);
+  const u32 shifted = bits.reg[index / per_register] >> index % per_register * bytes_of(T) * 8;
+  if constexpr (T == Type::f16) return from_f16(shifted);
+  if constexpr (T == Type::bf16) return __uint_as_float(shifted << 16);
+  if constexpr (T == Type::f32) return __uint_as_float(shifted);
+  if constexpr (T == Type::s8) return int(shifted << 24) >> 24;
+  if constexpr (T == Type::s32) return int(shifted);
+}
+
+/// Floats are rounded; integers must be in range already.
+template <Type T, int Count>
+TW_DEVICE Bits<Count * bytes_of(T)> pack(const Number<T> (&values)[Count]) {
+  constexpr int per_register = 4 / bytes_of(T);
+  Bits<Count * bytes_of(T)> bits;
+#pragma unroll
+  for (int i = 0; i < Count; i += per_register) {
+    const auto value = [&](int offset) { return values[min_of(i + offset, Count - 1)]; };
+    u32& reg = bits.reg[i / per_register];
+    if constexpr (T == Type::f32) reg = __float_as_uint(value(0));
+    if constexpr (T == Type::s32) reg = value(0);
+    if constexpr (bytes_of(T) == 2) reg = round_pair<T>(value(0), value(1));
+    if constexpr (T == Type::s8) {
+      reg = __byte_perm(value(0), value(1), 0x40);
+      if (Count > 2) reg = __byte_perm(reg, __byte_perm(value(2), value(3), 0x40), 0x5410);
+    }
+  }
+  return bits;
+}
+
+/// A register's worth of one column, taken from the consecutive rows that start at `rows`.
+template <int ElementBytes, int Bytes>
+TW_DEVICE u32 gather_column(const Bits<Bytes>* rows, int column) {
+  const auto reg = [&](int row) { return rows[row].reg[column * ElementBytes / 4]; };
+  const u32 halves = column % 2 == 0 ? 0x5410 : 0x7632;
+  if constexpr (ElementBytes == 4) return reg(0);
+  if constexpr (ElementBytes == 2) return __byte_perm(reg(0), reg(1), halves);
+  if constexpr (ElementBytes == 1) {
+    // Two neighbouring columns share the inner permutations.
+    const u32 pairs = column % 4 < 2 ? 0x5140 : 0x7362;
+    return __byte_perm(__byte_perm(reg(0), reg(1), pairs), __byte_perm(reg(2), reg(3), pairs), halves);
+  }
+}
+
+}  // namespace tilewright

@@ -1,0 +1,170 @@
+// The thin layer over PTX that every GPU from sm_75 has. tests/twin replaces this file and mma.cuh.
+//
+// Global memory is addressed by u64 and shared memory by u32. No load here is `ld.global.nc`: ptxas moves
+// those above `griddepcontrol.wait`, where they would read what the previous kernel has yet to write.
+#pragma once
+
+#include "templates/spec/base.cuh"
+
+#define TW_DEVICE __device__ __forceinline__
+
+namespace tilewright {
+
+constexpr bool has_async_copy = __CUDA_ARCH__ >= 800;
+
+TW_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) char memory[];
+  return u32(__cvta_generic_to_shared(memory));
+}
+
+/// Waits until the previous kernel's writes are visible, then lets the next kernel's blocks start up.
+/// Every kernel calls this before its first access to global memory.
+TW_DEVICE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// One access of 1 to 16 bytes. %0 to %3 are the data, %4 the address and %5 the condition.
+#define TW_IF "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p "
+#define TW_BY_SIZE(ACCESS)                                  \
+  if constexpr (Bytes == 1) ACCESS(".u8", "%0");            \
+  if constexpr (Bytes == 2) ACCESS(".u16", "%0");           \
+  if constexpr (Bytes == 4) ACCESS(".u32", "%0");           \
+  if constexpr (Bytes == 8) ACCESS(".v2.u32", "{%0, %1}");  \
+  if constexpr (Bytes == 16) ACCESS(".v4.u32", "{%0, %1, %2, %3}")
+#define TW_DATA(KIND) KIND(data.reg[0]), KIND(data.reg[1]), KIND(data.reg[2]), KIND(data.reg[3])
+
+template <int To, int From>
+TW_DEVICE Bits<To> resized(Bits<From> bits) {
+  Bits<To> result{};
+#pragma unroll
+  for (int i = 0; i < ceil_div(min_of(To, From), 4); ++i) result.reg[i] = bits.reg[i];
+  return result;
+}
+
+/// Gives zeros, and touches no memory, unless `wanted`.
+template <int Bytes>
+TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true) {
+  Word data{};
+#define TW_ACCESS(TYPE, DATA)                             \
+  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" \
+               : TW_DATA("+r")                            \
+               : "l"(address), "r"(u32(wanted))           \
+               : "memory")
+  TW_BY_SIZE(TW_ACCESS);
+#undef TW_ACCESS
+  return resized<Bytes>(data);
+}
+
+template <int Bytes>
+TW_DEVICE void store_global(u64 address, Bits<Bytes> bits, bool wanted = true) {
+  const Word data = resized<word_bytes>(bits);
+#define TW_ACCESS(TYPE, DATA) \
+  asm volatile(TW_IF "st.global" TYPE " [%4], " DATA "; }" ::TW_DATA("r"), "l"(address), "r"(u32(wanted)) : "memory")
+  TW_BY_SIZE(TW_ACCESS);
+#undef TW_ACCESS
+}
+
+template <int Bytes>
+TW_DEVICE Bits<Bytes> load_shared(u32 address) {
+  Word data;
+#define TW_ACCESS(TYPE, DATA) \
+  asm volatile("ld.shared" TYPE " " DATA ", [%4];" : TW_DATA("=r") : "r"(address) : "memory")
+  TW_BY_SIZE(TW_ACCESS);
+#undef TW_ACCESS
+  return resized<Bytes>(data);
+}
+
+template <int Bytes>
+TW_DEVICE void store_shared(u32 address, Bits<Bytes> bits) {
+  const Word data = resized<word_bytes>(bits);
+#define TW_ACCESS(TYPE, DATA) \
+  asm volatile("st.shared" TYPE " [%4], " DATA ";" ::TW_DATA("r"), "r"(address) : "memory")
+  TW_BY_SIZE(TW_ACCESS);
+#undef TW_ACCESS
+}
+
+#undef TW_DATA
+#undef TW_BY_SIZE
+#undef TW_IF
+
+/// L2 is coherent, so this is safe even before follow_previous_kernel().
+TW_DEVICE void prefetch_to_l2(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+/// Starts copying `valid_bytes` bytes, and fills the rest of `Bytes` with zeros.
+template <int Bytes>
+TW_DEVICE void copy_async(u32 to, u64 from, int valid_bytes) {
+  if constexpr (Bytes == word_bytes) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid_bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(Bytes),
+                 "r"(valid_bytes)
+                 : "memory");
+  }
+}
+
+TW_DEVICE void commit_copies() {
+  if constexpr (has_async_copy) asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits for all but the newest `Pending` groups of this thread's copies.
+template <int Pending>
+TW_DEVICE void wait_for_copies() {
+  if constexpr (has_async_copy) asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// Four 8 x 8 matrices of 16-bit elements. Lane 8 i + r gives the address of row r of matrix i.
+template <bool Transpose>
+TW_DEVICE Word load_matrices(u32 address) {
+  Word data;
+#define TW_LDMATRIX(OPTION)                                                                 \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" OPTION ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(data.reg[0]), "=r"(data.reg[1]), "=r"(data.reg[2]), "=r"(data.reg[3]) \
+               : "r"(address)                                                               \
+               : "memory")
+  if constexpr (Transpose) TW_LDMATRIX(".trans");
+  if constexpr (!Transpose) TW_LDMATRIX("");
+#undef TW_LDMATRIX
+  return data;
+}
+
+/// Adds the products of four pairs of signed bytes.
+TW_DEVICE int dot_bytes(u32 a, u32 b, int sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+TW_DEVICE float from_f16(u32 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(bits)));
+  return value;
+}
+
+/// Rounds two values to f16 or bf16, ties to even.
+template <Type To>
+TW_DEVICE u32 round_pair(float low, float high) {
+  u32 pair;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (To == Type::f16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (To == Type::bf16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+  if constexpr (To == Type::f16) {
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+  } else {
+    pair = bf16_bits(__float_as_uint(low)) | bf16_bits(__float_as_uint(high)) << 16;
+  }
+#endif
+  return pair;
+}
+
+/// Rounds to the nearest tf32. Tensor cores would otherwise truncate, which biases every sum.
+TW_DEVICE u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,95 @@
+// Integer helpers for host and device. Everything under spec/ compiles as both, so that a size or a
+// layout has one definition. In a spec, the fields with initializers are derived from those without.
+#pragma once
+
+#include "tilewright/types.hpp"
+
+namespace tilewright {
+
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+constexpr int warp_threads = 32;
+constexpr int word_bytes = 16;  // The widest access of one thread. "Word" always means this size.
+
+constexpr int async_align_bytes = 4;  // cp.async moves 4, 8 or 16 aligned bytes.
+
+/// Raw data in registers.
+template <int Bytes>
+struct Bits {
+  u32 reg[(Bytes + 3) / 4];
+};
+using Word = Bits<word_bytes>;
+
+constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
+constexpr auto round_up(auto value, auto step) { return ceil_div(value, step) * step; }
+
+template <class T>
+constexpr T min_of(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+constexpr T max_of(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+constexpr T clamp_to(T value, T low, T high) {
+  return min_of(max_of(value, low), high);
+}
+
+/// The largest power of two, up to `limit`, that divides `value`.
+constexpr int power_of_two_in(i64 value, int limit) { return int((value | limit) & -(value | limit)); }
+
+constexpr int bytes_of(Type type) {
+  return type == Type::s8 ? 1 : type == Type::f16 || type == Type::bf16 ? 2 : 4;
+}
+constexpr bool is_float(Type type) { return type != Type::s8 && type != Type::s32; }
+constexpr Type sum_type(Type input) { return is_float(input) ? Type::f32 : Type::s32; }
+
+/// Rounds the bits of an f32 to those of a bf16, ties to even, for hardware that cannot.
+constexpr u32 bf16_bits(u32 f32) {
+  const bool nan = (f32 & 0x7fffffff) > 0x7f800000;
+  return nan ? 0x7fff : (f32 + 0x7fff + (f32 >> 16 & 1)) >> 16;
+}
+
+/// Where a lane's `index`-th element lies when `lanes` lanes take turns to hold `run` neighbours each.
+constexpr u32 spread(u32 lanes, u32 run, u32 index, u32 lane) {
+  return index / run * lanes * run + lane * run + index % run;
+}
+
+/// Division of values below 2^31 by a run-time constant, as a multiplication and a shift.
+class Divisor {
+ public:
+  constexpr Divisor() : Divisor(1) {}
+  constexpr explicit Divisor(u32 value) : value_(value) {
+    while ((u64{1} << (shift_ - 31)) < value) ++shift_;
+    multiplier_ = u32(ceil_div(u64{1} << shift_, value));
+  }
+  constexpr u32 quotient(u32 dividend) const { return u32(u64{dividend} * multiplier_ >> shift_); }
+  constexpr u32 remainder(u32 dividend) const { return dividend - quotient(dividend) * value_; }
+
+ private:
+  u32 value_;
+  u32 shift_ = 31;
+  u32 multiplier_ = 0;
+};
+
+/// Distances between the rows of a matrix as it is stored, and between the matrices of a batch.
+struct Strides {
+  i64 row_bytes;
+  i64 batch_bytes;
+
+  constexpr i64 offset(u32 batch, u32 row) const { return batch * batch_bytes + row * row_bytes; }
+};
+
+/// What a kernel knows about an input when it is compiled.
+struct OperandSpec {
+  bool k_major;     // Stored with the summed dimension contiguous.
+  int align_bytes;  // Every row starts on a multiple of this, at most 16.
+};
+
+/// Rows of a tile in shared memory are cut into panels this wide, each swizzled by itself.
+constexpr int panel_bytes_of(int row_bytes) { return power_of_two_in(row_bytes, 128); }
+
+}  // namespace tilewright

@@ -1,0 +1,78 @@
+// What happens to sums on their way to the output: the rule, its arguments and the staging buffer.
+#pragma once
+
+#include "templates/spec/base.cuh"
+
+namespace tilewright {
+
+/// `exact` keeps the sum's own type: it serves s32 outputs and the parts of a split sum.
+enum class Rule { linear, exact, requantize };
+
+struct EpilogueSpec {
+  Rule rule;
+  Type out;
+  bool bias, residual, intermediate;
+  Activation activation;
+  int align_bytes;  // Every row of the output starts and ends on a multiple of this, at most 16.
+
+  int out_bytes = bytes_of(out);
+  int column_bytes = rule == Rule::requantize ? 16 : bias ? 4 : 0;  // What the rule keeps per column.
+};
+
+/// Stores sums as they are, in aligned rows.
+constexpr EpilogueSpec partial_sums_spec(Type input) {
+  return {Rule::exact, sum_type(input), false, false, false, Activation::none, word_bytes};
+}
+
+/// A team of threads stores its tile of sums in pieces, each staged in shared memory as rows of the output.
+struct StoreSpec {
+  EpilogueSpec epilogue;
+  int threads, rows, cols, piece_rows, piece_cols;
+  int row_run;  // Staged row 8 i + g is row spread(8, row_run, i, g) of the piece.
+  bool by_tma;
+
+  int used_row_bytes = piece_cols * epilogue.out_bytes;
+  // TMA writes whole panels. Threads read along rows, which is free of bank conflicts in wide panels only.
+  int row_bytes = by_tma ? used_row_bytes
+                         : round_up(used_row_bytes, used_row_bytes > 64 ? 128 : used_row_bytes > 32 ? 64 : 32);
+  int piece_bytes = round_up(piece_rows * row_bytes, 1024);
+  // Where rows are staged out of order, a TMA box is eight of them, and steps over the others.
+  int box_rows = row_run == 1 ? piece_rows : 8;
+  int columns_bytes = cols * epilogue.column_bytes;
+};
+
+/// The quantization of one output channel, as it lies in device memory.
+struct alignas(16) Channel {
+  int int_bias;
+  float scale, float_bias;
+};
+
+/// Values that may change with every run.
+struct Scalars {
+  float alpha = 1;
+  float beta = 1;  // The residual's factor, which quantized arithmetic calls gamma.
+  float intermediate_ratio = 1;
+  int input_zero = 0, output_zero = 0, residual_zero = 0, intermediate_zero = 0;
+  int low = 0, high = 0;
+};
+
+/// Where requantization finds the sum of each column's weights, which the input's zero point multiplies.
+struct WeightSums {
+  u64 sums;  // int32 [batch][columns], or 0 where there is no room for them: then the weights are read.
+  u64 weights;
+  i64 batch_bytes, column_bytes, depth_bytes;
+  int depth, batch_columns;
+};
+
+struct OutputShape {
+  int rows, cols;
+  Strides strides;
+};
+
+struct EpilogueArguments {
+  u64 out, bias, residual, channels;
+  Scalars scalars;
+  WeightSums weight_sums;
+};
+
+}  // namespace tilewright

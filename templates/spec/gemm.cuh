@@ -1,0 +1,65 @@
+// The parameters of the GEMM's kernels, as the host fills them in and the device reads them.
+#pragma once
+
+#include "templates/spec/epilogue.cuh"
+#include "templates/spec/tile_order.cuh"
+
+namespace tilewright {
+
+/// Everything that a specialized kernel has as constants, and a general one as arguments.
+struct GemmShape {
+  int m, n, k;
+  Strides a, b;
+  OutputShape c;
+  TileOrder order;
+  int prefetch_stages;  // Fetched into L2 while the previous kernel is still running.
+};
+
+struct GemmParameters {
+  u64 a, b;
+  GemmShape shape;
+  EpilogueArguments epilogue;
+};
+
+/// The parts of a split sum lie as [batch][split][row][column], with rows padded to whole words.
+struct ReduceParameters {
+  u64 partials;
+  u32 splits, words;
+  Strides partial_strides;
+  Divisor by_row_words, by_rows;
+  OutputShape c;
+  EpilogueArguments epilogue;
+};
+
+constexpr int helper_threads = 256;  // In a block of the repacking, summing and reducing kernels.
+
+/// A block repacks 16 KiB: 1,024 consecutive words, or a tile of 128 rows by 128 bytes when it transposes.
+enum class Repack { none, pad, transpose };
+constexpr int repack_words_per_thread = 4;
+constexpr int repack_block_bytes = helper_threads * repack_words_per_thread * word_bytes;
+constexpr int transpose_tile = 128;
+
+struct RepackOperand {
+  u64 from, to;
+  Strides from_strides, to_strides;
+  int rows, cols;
+  u32 units;                   // Words or tiles in all,
+  Divisor by_across, by_down;  // along a row, and down a matrix.
+};
+
+struct RepackParameters {
+  RepackOperand a, b;
+  u32 a_blocks;
+};
+
+/// A block sums one column of a K-major matrix, or a word's worth of columns of the other kind.
+constexpr int summed_columns(bool k_major) { return k_major ? 1 : word_bytes; }
+
+struct ColumnSumParameters {
+  u64 weights, sums;
+  Strides strides;
+  int depth, cols;
+  Divisor by_blocks_per_matrix;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,74 @@
+// Sizes of a `warp` kernel: a block of warps that multiplies one tile out of a ring of stages.
+#pragma once
+
+#include "templates/spec/epilogue.cuh"
+
+namespace tilewright {
+
+enum class Instruction { ffma, dp4a, mma_m16n8k8, mma_m16n8k16, mma_tf32, mma_m8n8k16, mma_m16n8k32 };
+
+constexpr bool uses_tensor_cores(Instruction instruction) {
+  return instruction != Instruction::ffma && instruction != Instruction::dp4a;
+}
+
+/// One operand's share of a stage, which keeps the orientation that it has in global memory.
+struct StageTile {
+  OperandSpec operand;
+  int extent, depth_bytes, element_bytes, threads;
+  bool prefer_async, tensor_cores;
+
+  int rows = operand.k_major ? extent : depth_bytes / element_bytes;
+  int row_bytes = operand.k_major ? depth_bytes : extent * element_bytes;
+  int bytes = rows * row_bytes;
+  bool swizzled = tensor_cores || operand.k_major;
+  // Each thread copies one word of every `rows_per_pass`-th row.
+  int row_words = ceil_div(row_bytes, word_bytes);
+  int rows_per_pass = clamp_to(threads / row_words, 1, rows);
+  int passes = ceil_div(rows, rows_per_pass);
+  bool feasible = row_bytes % word_bytes == 0 && row_words <= threads;
+  bool async = prefer_async && operand.align_bytes >= async_align_bytes;
+  int registers = async ? 0 : passes * (operand.align_bytes == word_bytes ? 4 : 8);
+  /// How many neighbours along the extent one lane's fragment holds.
+  int run = operand.k_major ? 1 : !tensor_cores ? 4 : element_bytes == 2 ? 1 : 2;
+};
+
+struct WarpSpec {
+  Type type;
+  Instruction instruction;
+  OperandSpec a, b;
+  int tile_m, tile_n, depth_bytes, warps_m, warps_n, stages;
+  bool async;
+  EpilogueSpec epilogue;
+
+  int element_bytes = bytes_of(type);
+  int depth = depth_bytes / element_bytes;
+  int warps = warps_m * warps_n;
+  int threads = warps * warp_threads;
+  int warp_m = tile_m / warps_m;
+  int warp_n = tile_n / warps_n;
+  bool tensor_cores = uses_tensor_cores(instruction);
+  StageTile a_tile{a, tile_m, depth_bytes, element_bytes, threads, async, tensor_cores};
+  StageTile b_tile{b, tile_n, depth_bytes, element_bytes, threads, async, tensor_cores};
+
+  // A step is the depth of one set of fragments. A scalar core reads K-major rows 8 bytes at a time.
+  int step_bytes = tensor_cores ? 32 : a.k_major || b.k_major ? 8 : 4;
+  int steps = depth_bytes / step_bytes;
+  int sum_registers = warp_m * warp_n / warp_threads;
+  int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
+  int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers + 24;
+
+  StoreSpec store{.epilogue = epilogue,
+                  .threads = warp_threads,
+                  .rows = warp_m,
+                  .cols = warp_n,
+                  .piece_rows = 8 * max_of(a_tile.run, 2),
+                  .piece_cols = warp_n,
+                  .row_run = a_tile.run,
+                  .by_tma = false};
+  // Shared memory: the ring, which the staged output later overwrites, then each warp's columns.
+  int stage_bytes = a_tile.bytes + b_tile.bytes;
+  int columns_offset = max_of(stages * stage_bytes, warps * store.piece_bytes);
+  int shared_bytes = columns_offset + warps * store.columns_bytes;
+};
+
+}  // namespace tilewright

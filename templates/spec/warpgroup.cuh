@@ -1,0 +1,106 @@
+// Sizes of a `warpgroup` GEMM, which computes D[x,y] = sum over k of X[x,k] Y[y,k].
+//
+// (X, Y, D) is (A, B, C), or (B, A, C transposed) under `swap`. wgmma reads Y from shared memory as it
+// lies, in any width up to 256. X comes in slabs of 64 and may pass through registers, to be fixed there.
+#pragma once
+
+#include "templates/spec/epilogue.cuh"
+
+namespace tilewright {
+
+constexpr int warpgroup_threads = 128;
+constexpr int slab_rows = 64;
+constexpr int wgmma_stage_bytes = 128;  // The depth of a stage,
+constexpr int wgmma_step_bytes = 32;    // and of one instruction.
+constexpr int max_cluster_blocks = 8;
+
+/// The operand whose tile two blocks of a cluster load together.
+enum class Multicast { none, x, y };
+
+/// A batch whose stride TMA cannot take must be dense, and is mapped as one tall matrix.
+constexpr bool is_stacked(Strides strides) { return strides.batch_bytes % word_bytes != 0; }
+
+/// One operand's share of a stage, as TMA boxes.
+///
+/// TMA needs 16-byte strides. Rows with another pitch fall into `classes` (row modulo classes), each of
+/// which has such a stride and a tensor map of its own. A class's box is one word wider than the stage,
+/// because its rows start part of the way into a word.
+struct BoxTile {
+  OperandSpec operand;
+  int extent, element_bytes, classes;
+
+  bool ragged = operand.align_bytes < word_bytes;
+  int rows = operand.k_major ? extent : wgmma_stage_bytes / element_bytes;
+  int row_bytes = operand.k_major ? wgmma_stage_bytes : round_up(extent * element_bytes, 64);
+  int box_row_bytes = ragged ? row_bytes + word_bytes : panel_bytes_of(row_bytes);
+  int box_rows = rows / classes;
+  int boxes = ragged ? classes : row_bytes / box_row_bytes;
+  int box_bytes = round_up(box_rows * box_row_bytes, 128);
+  int loaded_bytes = boxes * box_rows * box_row_bytes;
+  int bytes = round_up(boxes * box_bytes, 1024);
+  // wgmma transposes only 16-bit types.
+  bool needs_registers = ragged || (!operand.k_major && element_bytes != 2);
+  /// The distance between the rows of one fragment, chosen so that its loads meet no bank conflict.
+  int run = ragged ? min_of(classes, 8) : needs_registers ? 2 : 1;
+};
+
+struct WarpgroupSpec {
+  Type type;
+  bool swap;
+  OperandSpec x, y;
+  int x_classes, tile_x, tile_y;
+  int warpgroups;  // In a team, side by side along x.
+  int teams;       // Two teams take tiles in turns, so that one stores while the other multiplies.
+  int blocks_per_sm, passes, stages;
+  Multicast multicast;
+  bool cluster_split;
+  EpilogueSpec epilogue;
+
+  int element_bytes = bytes_of(type);
+  int depth = wgmma_stage_bytes / element_bytes;
+  int sharers = multicast == Multicast::none ? 1 : 2;
+  int consumers = warpgroups * teams;
+  int threads = (consumers + 1) * warpgroup_threads;
+  int slabs = tile_x / warpgroups / slab_rows;  // Of one warpgroup.
+  BoxTile x_tile{x, tile_x, element_bytes, x_classes};
+  BoxTile y_tile{y, tile_y, element_bytes, 1};
+
+  // Passes divide a warpgroup's tile into slabs first, then along y.
+  int piece_x = passes == 1 ? slabs * slab_rows : slab_rows;
+  int piece_y = tile_y / max_of(passes / slabs, 1);
+  StoreSpec store{.epilogue = epilogue,
+                  .threads = warpgroup_threads,
+                  .rows = swap ? tile_y : slabs * slab_rows,
+                  .cols = swap ? slabs * slab_rows : tile_y,
+                  .piece_rows = swap ? piece_y : piece_x,
+                  .piece_cols = swap ? piece_x : piece_y,
+                  .row_run = swap ? 1 : x_tile.run,
+                  .by_tma = !cluster_split && epilogue.align_bytes == word_bytes &&
+                            (swap || piece_y * epilogue.out_bytes % 32 == 0)};
+  /// Under `cluster_split` a warpgroup leaves its whole tile of sums in the ring's memory.
+  StoreSpec partial_store{.epilogue = partial_sums_spec(type),
+                          .threads = warpgroup_threads,
+                          .rows = store.rows,
+                          .cols = store.cols,
+                          .piece_rows = store.rows,
+                          .piece_cols = store.cols,
+                          .row_run = store.row_run,
+                          .by_tma = false};
+
+  // Shared memory: the ring, each consumer's staging buffer, each consumer's columns, the barriers.
+  int stage_bytes = x_tile.bytes + y_tile.bytes;
+  int staging_offset = stages * stage_bytes;
+  int columns_offset = cluster_split ? max_of(staging_offset, consumers * partial_store.piece_bytes)
+                                     : staging_offset + consumers * store.piece_bytes;
+  int barriers_offset = columns_offset + consumers * store.columns_bytes;
+  int shared_bytes = barriers_offset + 16 * stages;
+
+  // All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
+  int entry_registers = min_of(65536 / blocks_per_sm / threads / 8 * 8, 232);
+  int producer_registers = 40;
+  int consumer_registers =
+      min_of((entry_registers * (consumers + 1) - producer_registers) / consumers / 8 * 8, 232);
+  int needed_registers = slabs * (tile_y / 2 + (x_tile.needs_registers ? 16 : 0)) + 40;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,184 @@
+// One warp's share of a tile: its fragments, its multiplication and its sums, on tensor cores or on scalar
+// ones. Both lay their lanes out as 8 rows by 4 columns, and both are `Sums` for a TileStore.
+#pragma once
+
+#include "templates/parts/element.cuh"
+#include "templates/parts/fragment.cuh"
+#include "templates/ptx/mma.cuh"
+#include "templates/warp/tile_copy.cuh"
+
+namespace tilewright {
+
+/// The parts of `K::spec`, a WarpSpec, as types.
+template <class K>
+struct WarpParts {
+  struct A {
+    static constexpr StageTile value = K::spec.a_tile;
+  };
+  struct B {
+    static constexpr StageTile value = K::spec.b_tile;
+  };
+  struct Store {
+    static constexpr StoreSpec value = K::spec.store;
+  };
+};
+
+/// Where a warp, and each lane's sums, lie in the tile.
+template <class K, int Run>
+struct WarpPlace {
+  static constexpr int rows = K::spec.warp_m / 8;
+  static constexpr int cols = K::spec.warp_n / 4;
+  static constexpr int run = Run;
+  static constexpr u32 row(int i) { return 8 * i; }
+  static constexpr u32 col(int j) { return spread(4, run, j, 0); }
+
+  u32 warp = K::spec.warps == 1 ? 0 : threadIdx.x / warp_threads;
+  u32 warp_row = warp % K::spec.warps_m * K::spec.warp_m;
+  u32 warp_col = warp / K::spec.warps_m * K::spec.warp_n;
+  u32 first_row = threadIdx.x % warp_threads / 4;
+  u32 first_col = threadIdx.x % 4 * run;
+};
+
+template <class K>
+class TensorCore : public WarpPlace<K, 2 * K::spec.b_tile.run> {
+  static constexpr WarpSpec spec = K::spec;
+  static constexpr int down = spec.warp_m / 16;
+  static constexpr int across = spec.warp_n / 16;
+
+ public:
+  struct Fragments {
+    Word a[down], b[across];
+  };
+
+  TW_DEVICE void load(Fragments& fragments, u32 a_tile, u32 b_tile, int step) const {
+    load_side<typename WarpParts<K>::A, Side::first>(fragments.a, a_tile, this->warp_row, step);
+    load_side<typename WarpParts<K>::B, Side::second>(fragments.b, b_tile, this->warp_col, step);
+  }
+
+  TW_DEVICE void multiply(const Fragments& fragments) {
+#pragma unroll
+    for (int j = 0; j < 2 * across; ++j) {
+      const Word b = operand(fragments.b[j / 2]);
+#pragma unroll
+      for (int turn = 0; turn < down; ++turn) {
+        const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
+        mma<spec.instruction, spec.type>(sums_[i][j], operand(fragments.a[i]), b.reg[j % 2 * 2],
+                                         b.reg[j % 2 * 2 + 1]);
+      }
+    }
+  }
+
+  TW_DEVICE Number<spec.type> at(int i, int j) const {
+    // A transposed fragment deals its columns to its two instructions alternately.
+    const int half = spec.b_tile.run == 1 ? j / 2 % 2 : j % 2;
+    const int element = spec.b_tile.run == 1 ? j % 2 : j / 2 % 2;
+    return sums_[i / 2][j / 4 * 2 + half][i % 2 * 2 + element];
+  }
+
+ private:
+  template <class T, Side Which, int Count>
+  static TW_DEVICE void load_side(Word (&fragments)[Count], u32 tile, u32 first, int step) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      fragments[i] = load_fragment<StageLayout<T>, spec.element_bytes, T::value.operand.k_major, Which>(
+          tile, first, 16 * i, step);
+    }
+  }
+
+  static TW_DEVICE Word operand(Word fragment) {
+    if constexpr (spec.instruction == Instruction::mma_tf32) {
+#pragma unroll
+      for (u32& reg : fragment.reg) reg = round_to_tf32(reg);
+    }
+    return fragment;
+  }
+
+  Number<spec.type> sums_[down][2 * across][4] = {};
+};
+
+/// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.
+template <class K>
+class ScalarCore : public WarpPlace<K, K::spec.b_tile.run> {
+  static constexpr WarpSpec spec = K::spec;
+  static constexpr int down = spec.warp_m / 8;
+  static constexpr int across = spec.warp_n / 4;
+  static constexpr int units = spec.step_bytes / 4;
+  static constexpr int per_unit = 4 / spec.element_bytes;
+
+ public:
+  struct Fragments {
+    u32 a[units][down], b[units][across];
+  };
+
+  TW_DEVICE void load(Fragments& fragments, u32 a_tile, u32 b_tile, int step) const {
+    load_side<typename WarpParts<K>::A, 8>(fragments.a, a_tile, this->warp_row, this->first_row, step);
+    load_side<typename WarpParts<K>::B, 4>(fragments.b, b_tile, this->warp_col, threadIdx.x % 4, step);
+  }
+
+  TW_DEVICE void multiply(const Fragments& fragments) {
+#pragma unroll
+    for (int unit = 0; unit < units; ++unit) {
+#pragma unroll
+      for (int i = 0; i < down; ++i) {
+#pragma unroll
+        for (int turn = 0; turn < across; ++turn) {
+          const int j = i % 2 == 0 ? turn : across - 1 - turn;  // Back and forth, to reuse operand registers.
+          add_products(sums_[i][j], fragments.a[unit][i], fragments.b[unit][j]);
+        }
+      }
+    }
+  }
+
+  TW_DEVICE Number<spec.type> at(int i, int j) const { return sums_[i][j]; }
+
+ private:
+  template <class T, int Lanes, int Count>
+  static TW_DEVICE void load_side(u32 (&fragments)[units][Count], u32 tile, u32 first, u32 lane, int step) {
+    using Tile = StageLayout<T>;
+#pragma unroll
+    for (int i = 0; i < Count; i += T::value.run) {
+      if constexpr (T::value.operand.k_major) {
+        const Bits<8> pair = load_shared<8>(tile + Tile::offset(first + lane, 0, i * Lanes, step * 8));
+        fragments[0][i] = pair.reg[0];
+        fragments[1][i] = pair.reg[1];
+      } else {
+        constexpr int bytes = 4 * spec.element_bytes;
+        constexpr int depth = units * per_unit;
+        Bits<bytes> rows[depth];
+#pragma unroll
+        for (int k = 0; k < depth; ++k) {
+          rows[k] = load_shared<bytes>(tile + Tile::offset(0, (first + 4 * lane) * spec.element_bytes,
+                                                           step * depth + k, i * Lanes * spec.element_bytes));
+        }
+#pragma unroll
+        for (int e = 0; e < 4 * units; ++e) {
+          fragments[e / 4][i + e % 4] = gather_column<spec.element_bytes>(rows + e / 4 * per_unit, e % 4);
+        }
+      }
+    }
+  }
+
+  static TW_DEVICE void add_products(Number<spec.type>& sum, u32 a, u32 b) {
+    if constexpr (spec.instruction == Instruction::dp4a) {
+      sum = dot_bytes(a, b, sum);
+    } else {
+#pragma unroll
+      for (int e = 0; e < per_unit; ++e) {
+        sum = fmaf(unpack<spec.type>(Bits<4>{a}, e), unpack<spec.type>(Bits<4>{b}, e), sum);
+      }
+    }
+  }
+
+  Number<spec.type> sums_[down][across] = {};
+};
+
+template <class K>
+TW_DEVICE auto make_core() {
+  if constexpr (K::spec.tensor_cores) {
+    return TensorCore<K>{};
+  } else {
+    return ScalarCore<K>{};
+  }
+}
+
+}  // namespace tilewright

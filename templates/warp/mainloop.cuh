@@ -1,0 +1,84 @@
+// The one mainloop of the `warp` family, and the epilogue behind it.
+//
+// While a stage is multiplied, the one `stages - 1` ahead is loaded. Fragments run one step ahead of the
+// multiplication, across the barrier too, so the last step of a stage hides the first loads of the next.
+#pragma once
+
+#include "templates/epilogue/tile_store.cuh"
+#include "templates/warp/cores.cuh"
+
+namespace tilewright {
+
+template <class K, class Core, class CopyA, class CopyB>
+TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
+  constexpr WarpSpec spec = K::spec;
+  // With room to spare, copies are spread over the steps rather than queued at once.
+  constexpr int shares = spec.stages > 2 ? spec.steps - 1 : 1;
+  const u32 ring = shared_base();
+  const auto start = [&](u32 slot, int share, int of) {
+    a.start(ring + slot, share, of);
+    b.start(ring + slot + spec.a_tile.bytes, share, of);
+  };
+  const auto finish = [&](u32 slot) {
+    a.finish(ring + slot);
+    b.finish(ring + slot + spec.a_tile.bytes);
+  };
+
+#pragma unroll 1
+  for (int stage = 0; stage < spec.stages - 1; ++stage) {
+    start(stage * spec.stage_bytes, 0, 1);
+    finish(stage * spec.stage_bytes);
+    commit_copies();
+  }
+  wait_for_copies<spec.stages - 2>();
+  __syncthreads();
+
+  u32 reading = 0;
+  u32 writing = (spec.stages - 1) * spec.stage_bytes;
+  typename Core::Fragments fragments[2];
+  core.load(fragments[0], ring, ring + spec.a_tile.bytes, 0);
+#pragma unroll 1
+  for (int stage = 0; stage < stages; ++stage) {
+#pragma unroll
+    for (int step = 0; step < spec.steps; ++step) {
+      if (step == spec.steps - 1) {
+        finish(writing);
+        commit_copies();
+        wait_for_copies<spec.stages - 2>();
+        __syncthreads();  // The next stage is complete, and all have read this one, which refills next.
+        writing = reading;
+        reading = reading == (spec.stages - 1) * spec.stage_bytes ? 0 : reading + spec.stage_bytes;
+      }
+      core.load(fragments[(step + 1) % 2], ring + reading, ring + reading + spec.a_tile.bytes,
+                (step + 1) % spec.steps);
+      if (step < shares) start(writing, step, shares);
+      core.multiply(fragments[step % 2]);
+    }
+  }
+  wait_for_copies<0>();
+  __syncthreads();  // The epilogue takes over the ring's memory.
+}
+
+struct WarpTeam {
+  u32 thread = threadIdx.x % warp_threads;
+  static TW_DEVICE void sync() { __syncwarp(); }
+};
+
+/// Computes and stores the tile at `tile`. `a` and `b` are TileCopys that give zeros after `stages` stages.
+template <class K, class CopyA, class CopyB>
+TW_DEVICE void run_warp_tile(CopyA& a, CopyB& b, int stages, const EpilogueArguments& arguments,
+                             const OutputShape& shape, Origin tile) {
+  constexpr WarpSpec spec = K::spec;
+  auto core = make_core<K>();
+  const WarpTeam team;
+  const Origin origin{tile.batch, tile.row + core.warp_row, tile.col + core.warp_col};
+  const TileStore<typename WarpParts<K>::Store> store(
+      arguments, shape, shared_base() + core.warp * spec.store.piece_bytes,
+      shared_base() + spec.columns_offset + core.warp * spec.store.columns_bytes);
+  follow_previous_kernel();
+  store.prepare(origin, team.thread);
+  run_mainloop<K>(core, a, b, stages);
+  store.finish(core, origin, team);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,64 @@
+// A ring of stages between a producer and its consumers. Each slot has two barriers: `full` completes when
+// the slot's bytes have landed, and `empty` when every reading warp, in all `Sharers` blocks, has left it.
+#pragma once
+
+#include "templates/ptx/hopper.cuh"
+
+namespace tilewright {
+
+template <int Stages, int Sharers>
+class Ring {
+ public:
+  TW_DEVICE explicit Ring(u32 barriers) : barriers_(barriers) {}
+
+  /// Called by the whole block, and by the whole cluster if the ring is shared.
+  TW_DEVICE void initialize(int reading_warps) const {
+    if (threadIdx.x < Stages) {
+      init_barrier(barriers_ + 16 * threadIdx.x, 1);
+      init_barrier(barriers_ + 16 * threadIdx.x + 8, reading_warps * Sharers);
+      publish_barriers();
+    }
+    __syncthreads();
+    if constexpr (Sharers > 1) meet_cluster();  // No block may signal barriers that do not exist yet.
+  }
+
+  TW_DEVICE u32 slot() const { return slot_; }
+  TW_DEVICE u32 full_barrier() const { return barriers_ + 16 * slot_; }
+
+  TW_DEVICE void next() {
+    if (++slot_ == Stages) {
+      slot_ = 0;
+      phase_ ^= 1;
+    }
+  }
+  TW_DEVICE void skip(u32 stages) {
+    phase_ ^= (slot_ + stages) / Stages % 2;
+    slot_ = (slot_ + stages) % Stages;
+  }
+
+  TW_DEVICE void wait_until_full() const { wait_for_phase(full_barrier(), phase_); }
+  TW_DEVICE void wait_until_empty() const { wait_for_phase(full_barrier() + 8, phase_ ^ 1); }
+
+  /// Called by every lane of a reading warp.
+  TW_DEVICE void release(u32 slot) const {
+    const u32 lane = threadIdx.x % warp_threads;
+    if (lane >= Sharers) return;
+    if constexpr (Sharers == 1) {
+      arrive(barriers_ + 16 * slot + 8);
+    } else {
+      arrive_in_block(barriers_ + 16 * slot + 8, lane);
+    }
+  }
+
+  /// Keeps the producer's block alive until the others have stopped signalling its barriers.
+  TW_DEVICE void outlive_readers() {
+    for (int i = 0; i < Stages && Sharers > 1; ++i, next()) wait_until_empty();
+  }
+
+ private:
+  u32 barriers_;
+  u32 slot_ = 0;
+  u32 phase_ = 0;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,89 @@
+// wgmma's sums as the `Sums` of a TileStore, and the team that stores them.
+#pragma once
+
+#include "templates/epilogue/split_sum.cuh"
+#include "templates/ptx/hopper.cuh"
+#include "templates/spec/warpgroup.cuh"
+
+namespace tilewright {
+
+/// The x, within a slab, of the upper (h = 0) or lower row that this thread holds. See BoxTile::run.
+template <int Run>
+TW_DEVICE u32 slab_row(int h) {
+  return spread(8, Run, threadIdx.x / warp_threads % 4 * 2 + h, threadIdx.x % warp_threads / 4);
+}
+
+/// x runs down the output, or across it under `Swap`.
+template <class Sum, int Slabs, int Width, int XRun, bool Swap>
+struct WarpgroupSums {
+  static constexpr int rows = Swap ? Width / 4 : 2 * Slabs;
+  static constexpr int cols = Swap ? 2 * Slabs : Width / 4;
+  static constexpr int run = Swap && XRun == 1 ? 1 : 2;
+  static constexpr u32 row(int i) { return Swap ? spread(4, 2, i, 0) : i / 2 * slab_rows + i % 2 * 8; }
+  static constexpr u32 col(int j) { return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, 2, j, 0); }
+
+  u32 first_row = Swap ? threadIdx.x % 4 * 2 : slab_row<1>(0);
+  u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * 2;
+  Sum slabs[Slabs][Width / 2];
+
+  TW_DEVICE Sum at(int i, int j) const {
+    const int x = Swap ? j : i;
+    const int y = Swap ? i : j;
+    return slabs[x / 2][y / 2 * 4 + x % 2 * 2 + y % 2];
+  }
+};
+
+/// A warpgroup as the `Team` of a TileStore. Its first thread issues the TMA stores, if there are any.
+template <int OutBytes>
+struct WarpgroupTeam {
+  u32 barrier_name;
+  const TensorMap* map;
+  u32 thread = threadIdx.x % warpgroup_threads;
+
+  TW_DEVICE void sync() const { sync_named(barrier_name, warpgroup_threads); }
+  TW_DEVICE void acquire() const {
+    if (thread == 0) wait_for_box_reads();
+  }
+  static TW_DEVICE void publish() { publish_to_async_units(); }
+
+  template <class Tile, int RowRun, int BoxRows>
+  TW_DEVICE void write(u32 buffer, Origin origin) const {
+    if (thread != 0) return;
+#pragma unroll 1
+    for (int slot = 0; slot < Tile::rows; slot += BoxRows) {
+      const int row = int(origin.row + spread(8, RowRun, slot / 8, 0));
+#pragma unroll
+      for (int byte = 0; byte < Tile::row_bytes; byte += Tile::pitch) {
+        store_box({map, int(origin.col) + byte / OutBytes, row, int(origin.batch)},
+                  buffer + slot * Tile::pitch + Tile::offset(0, 0, 0, byte));
+      }
+    }
+    commit_box_stores();
+  }
+};
+
+/// Ends a sum that is split over the blocks of a cluster. Each warpgroup leaves its part in `buffer`, and then
+/// finishes its block's share of the tile from everyone's. `E::value` is the EpilogueSpec, and `S::value` the
+/// StoreSpec of the parts.
+template <class E, class S, class Sums>
+TW_DEVICE void finish_in_cluster(const Sums& sums, u32 buffer, const EpilogueArguments& arguments,
+                                 const OutputShape& shape, Origin tile, u32 rank, u32 blocks) {
+  constexpr StoreSpec spec = S::value;
+  constexpr u32 row_words = spec.cols / 4;
+  TileStore<S>(arguments, shape, buffer, 0).stage(sums, 0, 0);
+  sync_cluster();
+#pragma unroll 1
+  for (u32 word = rank * warpgroup_threads + threadIdx.x % warpgroup_threads; word < spec.rows * row_words;
+       word += blocks * warpgroup_threads) {
+    const u32 slot = word / row_words;
+    const Origin at{tile.batch, tile.row + spread(8, spec.row_run, slot / 8, slot % 8), tile.col + word % row_words * 4};
+    if (at.row >= u32(shape.rows) || at.col >= u32(shape.cols)) continue;
+    const u32 place = buffer + TileStore<S>::Tile::offset(slot, word % row_words * word_bytes);
+    finish_split_sum<E, spec.epilogue.out>(arguments, shape, at, blocks,
+                                           [&](u32 part) { return load_cluster(in_block(place, part)); });
+  }
+  __syncwarp();
+  meet_cluster();  // A block's shared memory must outlive its readers.
+}
+
+}  // namespace tilewright

@@ -1,0 +1,59 @@
+// What the tests share.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "generator/generator.hpp"
+
+namespace tilewright::test {
+
+/// The tests also run from a copy of the checkout on another machine, so both are found at run time.
+extern const std::filesystem::path build_folder;
+extern const std::filesystem::path source_folder;
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  /// Returns the file's path.
+  std::string write(const std::string& name, const std::string& content) const;
+  [[nodiscard]] std::string read(const std::string& name) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+struct Outcome {
+  int status;
+  std::string out, err;
+};
+
+/// `environment` holds additions, as NAME=value.
+Outcome run_program(const std::vector<std::string>& command, const std::vector<std::string>& environment = {});
+
+/// A canonical problem from its inline form: "gemm type=f16 m=1 n=1 k=1".
+Problem problem(const std::string& words);
+
+Target target(const std::string& name);
+
+/// The one config that the pattern matches, or the cost model's favourite among several.
+Config config(const std::string& pattern, const Problem& problem, const Target& target);
+
+/// The message of the InputError that `action` throws, or "no InputError".
+std::string refusal(const std::function<void()>& action);
+
+/// Any type, layout, strides, alignment and epilogue, with extents up to `largest`.
+Problem random_problem(std::mt19937& random, int largest);
+
+/// Any legal config: first a family, then one of its members, and now and then its specialized twin.
+Config random_config(std::mt19937& random, const Problem& problem, const Target& target);
+
+}  // namespace tilewright::test

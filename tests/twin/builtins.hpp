@@ -1,0 +1,55 @@
+// What CUDA C++ has built in, for the host compiler. It is included ahead of every kernel.
+#pragma once
+
+#include <math.h>
+
+#include "tests/twin/threads.hpp"
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+#define __CUDA_ARCH__ 800
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static
+#define threadIdx twin::thread_index
+#define blockIdx twin::block_index
+#define gridDim twin::block_count
+
+inline void __syncthreads() { twin::sync_block(); }
+inline void __syncwarp() { twin::sync_warp(); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __fdividef(float a, float b) { return a / b; }
+#define __expf expf
+
+inline int __float2int_rn(float value) {
+  return value != value ? 0 : int(fmin(fmax(rint(double{value}), -0x1p31), 0x1p31 - 1));
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= unsigned(bytes >> (selectors >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
+}
+
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) << (shift < 32 ? shift : 32) >> 32;
+}
+
+template <class T>
+T atomicAdd(T* address, T value) {
+  *address += value;
+  return *address - value;
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+/// Calls a kernel with the bytes of its parameter.
+template <class Parameters>
+void call_kernel(void (*kernel)(Parameters), const void* bytes) {
+  kernel(*static_cast<const Parameters*>(bytes));
+}

@@ -1,0 +1,100 @@
+// The twin of templates/ptx/core.cuh, which it replaces by coming first in the include path.
+#pragma once
+
+#include "templates/spec/base.cuh"
+#include "tests/twin/builtins.hpp"
+
+#define TW_DEVICE inline
+
+namespace tilewright {
+
+constexpr bool has_async_copy = true;
+
+using twin::commit_copies;
+using twin::follow_previous_kernel;
+
+inline u32 shared_base() { return 0; }
+
+template <int Bytes>
+Bits<Bytes> read_bits(const void* from) {
+  Bits<Bytes> bits{};
+  __builtin_memcpy(&bits, from, Bytes);
+  return bits;
+}
+
+template <int Bytes>
+Bits<Bytes> load_global(u64 address, bool wanted = true) {
+  return wanted ? read_bits<Bytes>(twin::global_memory(address, Bytes, Bytes)) : Bits<Bytes>{};
+}
+
+template <int Bytes>
+void store_global(u64 address, Bits<Bytes> bits, bool wanted = true) {
+  if (wanted) __builtin_memcpy(twin::global_memory(address, Bytes, Bytes), &bits, Bytes);
+}
+
+template <int Bytes>
+Bits<Bytes> load_shared(u32 address) {
+  return read_bits<Bytes>(twin::shared_memory(address, Bytes));
+}
+
+template <int Bytes>
+void store_shared(u32 address, Bits<Bytes> bits) {
+  __builtin_memcpy(twin::shared_memory(address, Bytes), &bits, Bytes);
+}
+
+inline void prefetch_to_l2(u64 /*address*/) {}
+
+template <int Bytes>
+void copy_async(u32 to, u64 from, int valid_bytes) {
+  twin::copy_async(to, from, Bytes, valid_bytes);
+}
+
+template <int Pending>
+void wait_for_copies() {
+  twin::wait_for_copies(Pending);
+}
+
+template <bool Transpose>
+__attribute__((noinline)) Word load_matrices(u32 address) {
+  const Word row = load_shared<word_bytes>(address);
+  const twin::Registers* rows = twin::exchange_in_warp({row.reg[0], row.reg[1], row.reg[2], row.reg[3]});
+  const auto element = [&](int matrix, u32 r, u32 c) { return rows[8 * matrix + r][c / 2] >> c % 2 * 16 & 0xffff; };
+  const u32 g = threadIdx.x % warp_threads / 4;
+  const u32 q = threadIdx.x % 4;
+  Word result{};
+  for (int i = 0; i < 4; ++i) {
+    for (u32 e = 0; e < 2; ++e) result.reg[i] |= (Transpose ? element(i, 2 * q + e, g) : element(i, g, 2 * q + e)) << 16 * e;
+  }
+  return result;
+}
+
+inline int dot_bytes(u32 a, u32 b, int sum) {
+  for (int i = 0; i < 32; i += 8) sum += static_cast<signed char>(a >> i) * static_cast<signed char>(b >> i);
+  return sum;
+}
+
+inline float from_f16(u32 bits) {
+  const int exponent = int(bits >> 10 & 31);
+  const int fraction = int(bits & 1023);
+  const float finite = exponent == 0 ? float(fraction) * 0x1p-24F : float(1024 + fraction) * 0x1p-25F * float(1U << exponent);
+  const float magnitude = exponent < 31 ? finite : fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+inline u32 f16_bits(float value) {
+  if (value != value) return 0x7fff;
+  const float magnitude = fminf(fabsf(value), 65536);
+  const int exponent = magnitude < 0x1p-14F ? -14 : ilogbf(magnitude);
+  // A fraction that rounds up to 2 carries into the exponent, and from there to infinity.
+  return (__float_as_uint(value) >> 16 & 0x8000) | (((exponent + 14) << 10) + int(rintf(ldexpf(magnitude, 10 - exponent))));
+}
+
+template <Type To>
+__attribute__((noinline)) u32 round_pair(float low, float high) {
+  const auto round = [](float value) { return To == Type::f16 ? f16_bits(value) : bf16_bits(__float_as_uint(value)); };
+  return round(low) | round(high) << 16;
+}
+
+inline u32 round_to_tf32(u32 bits) { return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffU; }
+
+}  // namespace tilewright

@@ -1,0 +1,33 @@
+// The twin of templates/ptx/mma.cuh. All instructions share one layout, which that file describes.
+#pragma once
+
+#include "templates/ptx/core.cuh"
+#include "templates/spec/warp.cuh"
+
+namespace tilewright {
+
+template <Type Input, class Sum>
+Sum add_register_products(Sum sum, u32 a, u32 b) {
+  if constexpr (Input == Type::s8) {
+    return dot_bytes(a, b, sum);
+  } else if constexpr (Input == Type::f32) {
+    return sum + __uint_as_float(a & ~0x1fffU) * __uint_as_float(b & ~0x1fffU);
+  } else {
+    const auto value = [](u32 bits) { return Input == Type::f16 ? from_f16(bits) : __uint_as_float(bits << 16); };
+    return sum + value(a) * value(b) + value(a >> 16) * value(b >> 16);
+  }
+}
+
+template <Instruction Kind, Type Input, class Sum>
+__attribute__((noinline)) void mma(Sum (&sums)[4], Word a, u32 b0, u32 b1) {
+  const twin::Registers* lanes = twin::exchange_in_warp({a.reg[0], a.reg[1], a.reg[2], a.reg[3], b0, b1});
+  const u32 row = threadIdx.x % warp_threads / 4;
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 col = threadIdx.x % 4 * 2 + i % 2;
+    for (u32 k = 0; k < 8; ++k) {
+      sums[i] = add_register_products<Input>(sums[i], lanes[4 * row + k % 4][k / 4 * 2 + i / 2], lanes[4 * col + k % 4][4 + k / 4]);
+    }
+  }
+}
+
+}  // namespace tilewright

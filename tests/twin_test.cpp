@@ -1,0 +1,140 @@
+// Generated `warp` kernels and helpers, run on the CPU twin against the reference.
+#include <gmock/gmock.h>
+
+#include "generator/problem.hpp"
+#include "generator/warp.hpp"
+#include "tests/support.hpp"
+#include "tests/twin/machine.hpp"
+#include "tuner/testbed.hpp"
+#include "tuner/workload.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string fault_of(const Problem& problem, const Recipe& recipe) {
+  twin::Machine machine;
+  try {
+    return Testbed(machine, problem).check(recipe).value_or("");
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void expect_right(const Problem& problem, const Config& config, const Target& target) {
+  EXPECT_EQ(fault_of(problem, lower(problem, config, target)), "") << describe(problem) << " --config " << name_of(config);
+}
+
+void expect_right(const std::string& words, const std::string& pattern) {
+  expect_right(problem(words), config(pattern, problem(words), target("a100")), target("a100"));
+}
+
+class TwinTiles : public testing::TestWithParam<Instruction> {};
+
+// Sizes are one past a tile, and the depth wraps the ring. Orientations take turns.
+TEST_P(TwinTiles, EveryTileAndPipelineIsRight) {
+  const Instruction instruction = GetParam();
+  const Target a100 = target("a100");
+  int turn = 0;
+  int checked = 0;
+  for (const WarpConfig& kernel : warp_configs()) {
+    if (kernel.instruction != instruction) continue;
+    std::vector<Type> types{Type::f16, Type::bf16, Type::f32, Type::s8};
+    const Math math = instruction == Instruction::mma_tf32 ? Math::tf32 : Math::native;
+    std::erase_if(types, [&](Type type) { return !serves(instruction, type, math, a100.device); });
+    const Type type = types[++turn / 4 % types.size()];
+    const i64 depth = (kernel.stages + 1) * kernel.tile.depth_bytes / bytes_of(type) - 3;
+    Gemm gemm{.type = type, .m = kernel.tile.m - 1, .n = kernel.tile.n + 1, .k = depth,
+              .trans_a = turn % 3 == 0, .trans_b = turn / 3 % 2 == 0, .math = math};
+    gemm.lda = round_up(gemm.trans_a ? gemm.m : gemm.k, 16);
+    gemm.ldb = round_up(gemm.trans_b ? gemm.k : gemm.n, 16);
+    if (reject(canonical(gemm), {kernel}, a100)) continue;
+    expect_right(canonical(gemm), {kernel}, a100);
+    ++checked;
+  }
+  EXPECT_GE(checked, 10);
+}
+
+INSTANTIATE_TEST_SUITE_P(Instructions, TwinTiles,
+                         testing::Values(Instruction::ffma, Instruction::dp4a, Instruction::mma_m16n8k8, Instruction::mma_m16n8k16,
+                                         Instruction::mma_tf32, Instruction::mma_m8n8k16, Instruction::mma_m16n8k32));
+
+class TwinRandom : public testing::TestWithParam<int> {};
+
+TEST_P(TwinRandom, ProblemsAreRight) {
+  std::mt19937 random(GetParam());
+  for (int i = 0; i < 25; ++i) {
+    const Target gpu = target(i % 4 == 0 ? "t4" : "a100");
+    const Problem problem = random_problem(random, 70);
+    expect_right(problem, random_config(random, problem, gpu), gpu);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, TwinRandom, testing::Range(0, 6));
+
+TEST(Twin, SmallCasesOfTheProjectAreRight) {
+  int checked = 0;
+  for (const NamedProblem& each : read_workload(source_folder / "workloads/gemm-cases.json")) {
+    if (operations(each.problem) > 1e8 || std::get<Gemm>(each.problem).batch > 100) continue;
+    expect_right(each.problem, config("*", each.problem, target("a100")), target("a100"));
+    ++checked;
+  }
+  EXPECT_GE(checked, 8);
+}
+
+TEST(Twin, RepackingCrossesTilesAndBatches) {
+  expect_right("gemm type=s8 m=131 n=140 k=135 batch=2 trans_a=true align=1", "warp-mma_m16n8k32-64x64x64b*3-transpose_a-transpose_b");
+  expect_right("gemm type=f32 m=130 n=35 k=67 batch=2 stride_b=0", "warp-ffma-64x64x64b*async4-transpose_a-pad_b");
+  expect_right("gemm type=f16 m=70 n=33 k=301 lda=305", "warp-mma_m16n8k16-64x64x64b*3-pad_a-pad_b");
+}
+
+TEST(Twin, SplitSumsGoThroughEveryRule) {
+  expect_right("gemm type=f16 m=9 n=21 k=1500 batch=2 bias=true residual=true activation=silu", "warp-*-split4");
+  expect_right("gemm type=s8 m=9 n=20 k=1500 bias=true residual=true activation=relu", "warp-*-split3");
+  expect_right("gemm type=s8 out=s8 m=9 n=22 k=1500 batch=2 bias=true residual=true intermediate=true", "warp-*-split2");
+}
+
+TEST(Twin, RequantizationNeedsNoWorkspace) {
+  const Problem quantized = problem("gemm type=s8 out=s8 m=20 n=37 k=50 batch=2 bias=true");
+  const Target limited{device_named("a100"), 0};
+  const Config chosen = config("*", quantized, limited);
+  EXPECT_EQ(lower(quantized, chosen, limited).workspace_bytes, 0);
+  expect_right(quantized, chosen, limited);
+}
+
+TEST(Twin, InterleavedHeadsAreRight) {
+  expect_right("gemm type=f16 m=19 n=24 k=16 batch=3 lda=48 stride_a=16 ldc=72 stride_c=24 residual=true", "*");
+}
+
+// The checks themselves, on recipes that are wrong for the problem in one way each.
+std::string fault_of_mismatch(const std::string& checked, const std::string& lowered) {
+  const Target a100 = target("a100");
+  return fault_of(problem(checked), lower(problem(lowered), config("warp-*-32x32x64b-w1x1-staged2", problem(lowered), a100), a100));
+}
+
+TEST(Testbed, FindsAMissingTerm) {
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=4096", "gemm type=f16 m=8 n=8 k=4095 lda=4096"), HasSubstr("are wrong"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=20000", "gemm type=f16 m=8 n=8 k=19999 lda=20000"), HasSubstr("are wrong"));
+}
+
+TEST(Testbed, FindsAnOutputThatWasNotWritten) {
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=9 n=8 k=8", "gemm type=f16 m=8 n=8 k=8"), HasSubstr("8 of 72 results are wrong"));
+}
+
+TEST(Testbed, FindsAWriteBetweenRows) {
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=7 k=8 ldb=8 ldc=8", "gemm type=f16 m=8 n=8 k=8 trans_b=false"), HasSubstr("outside the output"));
+}
+
+TEST(Testbed, FindsLoweredPrecision) {
+  const Problem exact = problem("gemm type=f32 m=16 n=16 k=256");
+  const Problem rounded = problem("gemm type=f32 m=16 n=16 k=256 math=tf32");
+  EXPECT_THAT(fault_of(exact, lower(rounded, config("warp-mma_tf32*", rounded, target("a100")), target("a100"))), HasSubstr("are wrong"));
+}
+
+TEST(Twin, FindsAReadPastAnOperand) {
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=8", "gemm type=f16 m=9 n=8 k=8"), HasSubstr("outside every allocation"));
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,131 @@
+// The `tilewright` program. Exits with 0 on success, 1 when work failed, and 2 for bad usage or input.
+#include <CLI/CLI.hpp>
+
+#include "tuner/cli/commands.hpp"
+
+namespace tilewright::cli {
+namespace {
+
+constexpr int work_failed = 1;
+constexpr int bad_input = 2;
+
+constexpr const char* examples = R"(A WORKLOAD is a JSON file, {"problems": [...]}, or one problem written out:
+  gemm type=f16|bf16|f32|s8 m=M n=N k=K [batch=B] [trans_a=true] [trans_b=true] [out=TYPE]
+       [math=tf32] [bias=true] [residual=true] [activation=relu|relu6|gelu|silu]
+       [lda= ldb= ldc= stride_a= stride_b= stride_c=] [align=BYTES] [intermediate=true]
+
+Examples:
+  tilewright tune gemm type=f16 m=4096 n=4096 k=4096
+  tilewright tune model.json --cache h100.json
+  tilewright bench model.json --cache h100.json
+  tilewright emit gemm type=s8 m=197 n=64 k=197 --target a100 --as list)";
+
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", TILEWRIGHT_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(examples);
+
+    CLI::App* tune = with_workloads(command("tune", "Find the fastest kernel for each problem, and keep it in a cache", run_tune));
+    add_target(tune, "Choose for this GPU by the cost model, without measuring");
+    tune->add_option("--effort", options_.effort, "How many candidates to try (default: normal)")
+        ->transform(CLI::CheckedTransformer(efforts_, CLI::ignore_case).description(""))
+        ->type_name("quick|normal|exhaustive");
+    tune->add_flag("--force", options_.force, "Tune again what is tuned already");
+    add_timing(tune);
+
+    CLI::App* bench = with_workloads(command("bench", "Time what the runtime would launch", run_bench));
+    add_selection(bench);
+    add_timing(bench);
+    bench->add_flag("--brief", options_.brief, "Time roughly, as the tuner does to drop losers");
+
+    CLI::App* verify = with_workloads(command("verify", "Check what the runtime would launch against the reference", run_verify));
+    CLI::Option* config = add_selection(verify);
+    verify->add_flag_callback("--all", [&] { options_.config = "*"; }, "Check every config that is legal on this GPU")->excludes(config);
+
+    CLI::App* emit = with_workloads(command("emit", "Print a kernel's source or PTX, or list the configs", run_emit));
+    add_target(emit, "Generate for this GPU instead of the one in hand");
+    add_selection(emit);
+    emit->add_option("--as", options_.form, "What to print (default: cuda)")->transform(CLI::IsMember({"cuda", "ptx", "list"}, CLI::ignore_case));
+
+    command("show", "List the entries of a cache file", run_show)
+        ->add_option("CACHE", options_.cache, "The cache file (default: the one that tune writes)");
+    command("devices", "List this machine's GPUs", run_devices);
+  }
+
+  int run(int count, char** arguments) {
+    try {
+      app_.parse(count, arguments);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : bad_input;
+    }
+    if (chosen_ == nullptr) {
+      fmt::print(stderr, "{}", app_.help());
+      return bad_input;
+    }
+    const bool done = chosen_(options_);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write the results");
+    return done ? 0 : work_failed;
+  }
+
+ private:
+  using Command = bool (*)(const Options&);
+
+  CLI::App* command(const char* name, const char* description, Command function) {
+    CLI::App* app = app_.add_subcommand(name, description)->callback([this, function] { chosen_ = function; });
+    app->footer("");
+    app->add_flag("--json", options_.json, "Print one JSON object per line instead of a table");
+    return app;
+  }
+
+  CLI::App* with_workloads(CLI::App* app) {
+    app->footer(examples);
+    app->add_option("WORKLOAD", options_.workloads, "Workload files, or a problem written out")->required();
+    app->add_option("--cache", options_.cache, "The cache file (default: cache.json beside the cubin store)")->type_name("FILE");
+    app->add_option("--device", options_.device, "Which GPU, as `tilewright devices` numbers them")->type_name("N");
+    app->add_option("--workspace-limit", options_.workspace_limit_bytes, "Allow no config that needs more scratch memory")
+        ->check(CLI::NonNegativeNumber.description(""))
+        ->type_name("BYTES");
+    return app;
+  }
+
+  void add_target(CLI::App* app, const std::string& purpose) {
+    app->add_option("--target", options_.target, purpose + ": t4, a100, a10, l4, h100, b200 or sm_NN")->type_name("GPU")->excludes("--device");
+  }
+
+  CLI::Option* add_selection(CLI::App* app) {
+    app->add_option("--top", options_.top, "Take the first N configs, as the cost model ranks them")
+        ->check(CLI::Range(1, 1000000).description(""))
+        ->type_name("N");
+    return app->add_option("--config", options_.config, "Take this config, or all that match a pattern such as 'warp-*'")->type_name("NAME");
+  }
+
+  void add_timing(CLI::App* app) {
+    app->add_option("--warmup", options_.warmup, "Untimed replays before each measurement (default: 1)")
+        ->check(CLI::Range(0, 1000).description(""))
+        ->type_name("N");
+    app->add_flag("--no-dependent-launch", options_.no_dependent_launch, "Do not let a kernel start up while the last one ends");
+  }
+
+  const std::map<std::string, Effort> efforts_{{"quick", Effort::quick}, {"normal", Effort::normal}, {"exhaustive", Effort::exhaustive}};
+  CLI::App app_{"Tilewright generates GPU kernels, finds the fastest by measuring, and remembers the answer.", "tilewright"};
+  Options options_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace tilewright::cli
+
+int main(int count, char** arguments) {
+  using namespace tilewright;
+  try {
+    return cli::Program().run(count, arguments);
+  } catch (const InputError& error) {
+    cli::complain("error", error.what());
+    return cli::bad_input;
+  } catch (const std::exception& error) {
+    cli::complain("error", error.what());
+    return cli::work_failed;
+  }
+}

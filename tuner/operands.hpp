@@ -1,0 +1,72 @@
+// Scratch operands for a problem, full of random data.
+#pragma once
+
+#include <vector>
+
+#include "generator/embedded.hpp"
+#include "tuner/machine.hpp"
+#include "tuner/reference.cuh"
+
+namespace tilewright {
+
+/// reference.cuh.
+EmbeddedFiles embedded_reference();
+
+Kernel reference_kernel(const std::string& entry);
+
+/// Runs one of the reference's kernels, with a block for each of `blocks` pieces of work, up to a limit.
+template <class Parameters>
+void run_reference(Machine& machine, const std::string& entry, const Parameters& parameters, i64 blocks) {
+  if (blocks == 0) return;
+  const Launch launch{.kernel = reference_kernel(entry),
+                      .blocks = u32(std::min<i64>(blocks, 16384)),
+                      .threads = reference::block_threads,
+                      .parameters = ParameterBlock(parameters),
+                      .waits_itself = false};
+  machine.run({.buffers = {}, .launches = {launch}}, {});
+}
+
+/// Blocks for a kernel that goes through `elements` elements.
+inline i64 blocks_for(i64 elements) { return ceil_div(elements, 16 * reference::block_threads); }
+
+inline i64 element_count(const reference::Tensor& tensor) { return tensor.count * tensor.rows * tensor.cols; }
+
+/// A problem's tensors as the reference sees them, with no addresses yet. Those it lacks have no elements.
+struct Tensors {
+  reference::Tensor a, b, out, bias, residual;
+  int align_bytes;
+  bool tf32;
+};
+
+Tensors tensors_of(const Problem& problem);
+
+i64 span_bytes(const reference::Tensor& tensor);
+
+void fill(Machine& machine, const reference::Tensor& tensor, unsigned seed, bool coarse);
+
+/// Values for a run that exercise every term of the epilogue.
+struct SampleValues {
+  Scalars scalars;
+  Buffer channels;
+};
+
+SampleValues sample_values(Machine& machine, const EpilogueProblem& problem);
+
+/// Copies of all operands to time on, so many that L2 has forgotten one before its next turn.
+class Rotation {
+ public:
+  Rotation(Machine& machine, const Problem& problem);
+
+  /// One set per copy, all with the same workspace.
+  const std::vector<Bindings>& bindings(i64 workspace_bytes);
+
+ private:
+  Machine& machine_;
+  SampleValues values_;
+  std::vector<Buffer> buffers_;
+  Buffer workspace_;
+  i64 workspace_bytes_ = 0;
+  std::vector<Bindings> bindings_;
+};
+
+}  // namespace tilewright

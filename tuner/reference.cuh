@@ -1,0 +1,253 @@
+// The reference that every kernel is checked against, and the data that it is checked on.
+//
+// It shares no code with the templates: it addresses single elements by their strides, and decodes number
+// formats by hand. The structs are for the host as well.
+#ifndef TILEWRIGHT_TUNER_REFERENCE_CUH
+#define TILEWRIGHT_TUNER_REFERENCE_CUH
+
+#include "tilewright/types.hpp"
+
+namespace tilewright::reference {
+
+using Index = long long;
+using Pointer = unsigned long long;
+
+constexpr int block_threads = 256;
+constexpr int tile_size = 64;
+constexpr unsigned char poison = 0xff;  // As any float type, a NaN.
+
+/// A batch of matrices. Steps count elements.
+struct Tensor {
+  Pointer address;
+  Type type;
+  Index count, rows, cols;
+  Index matrix_step, row_step, col_step;
+};
+
+/// Gives every element a random value that depends on its offset and `seed` alone, and is not zero if it is a
+/// float. Floats are uniform in (-1, 1) or, if `coarse`, one of -1, -0.5, 0.5 and 1, whose sums are exact.
+struct Fill {
+  Tensor tensor;
+  unsigned seed;
+  bool coarse;
+};
+
+/// sums[batch][row][col] = sum over k of (a[row, k] - a_zero) * b[k, col], as f32 or s32.
+struct Multiply {
+  Tensor a, b;
+  Pointer sums;
+  int a_zero;
+};
+
+struct ColumnValues {
+  int int_bias;
+  float scale, float_bias, unused;
+};
+
+struct Verdict {
+  unsigned long long wrong, strays;
+  Index first_wrong;
+  double got, wanted;
+};
+
+/// Compares `out` with what the sums should have become, and poisons each element once it has been read.
+struct Compare {
+  Tensor out, bias, residual;  // The last two have no address if they do not exist.
+  Pointer sums, columns, verdict;
+  bool integer_sums, intermediate;
+  Activation activation;
+  float sum_tolerance, alpha, beta, intermediate_ratio;
+  int output_zero, residual_zero, intermediate_zero, low, high;
+};
+
+/// Counts the 8-byte words that are not poison.
+struct FindStrays {
+  Pointer address, verdict;
+  Index words;
+};
+
+#ifdef __CUDA_ARCH__
+
+inline Index offset_of(const Tensor& tensor, Index matrix, Index row, Index col) {
+  return matrix * tensor.matrix_step + row * tensor.row_step + col * tensor.col_step;
+}
+
+inline Index offset_of(const Tensor& tensor, Index element) {
+  return offset_of(tensor, element / tensor.cols / tensor.rows, element / tensor.cols % tensor.rows, element % tensor.cols);
+}
+
+template <class T>
+T& at(Pointer address, Index offset) {
+  return reinterpret_cast<T*>(address)[offset];
+}
+
+template <class T>
+T read(const Tensor& tensor, Index offset) {
+  if (tensor.type == Type::s8) return T(at<signed char>(tensor.address, offset));
+  if (tensor.type == Type::s32) return T(at<int>(tensor.address, offset));
+  if (tensor.type == Type::f32) return T(at<float>(tensor.address, offset));
+  const unsigned bits = at<unsigned short>(tensor.address, offset);
+  if (tensor.type == Type::bf16) return T(__uint_as_float(bits << 16));
+  // Moved to where an f32 has them, an f16's exponent and mantissa are 2^112 too small.
+  const unsigned magnitude = (bits & 0x7fff) << 13;
+  const float value = (bits & 0x7c00) == 0x7c00 ? __uint_as_float(magnitude | 0x7f800000) : __uint_as_float(magnitude) * 0x1p112F;
+  return T((bits & 0x8000) != 0 ? -value : value);
+}
+
+inline void write_bits(const Tensor& tensor, Index offset, unsigned bits) {
+  if (tensor.type == Type::s8) {
+    at<unsigned char>(tensor.address, offset) = bits;
+  } else if (tensor.type == Type::f16 || tensor.type == Type::bf16) {
+    at<unsigned short>(tensor.address, offset) = bits;
+  } else {
+    at<unsigned>(tensor.address, offset) = bits;
+  }
+}
+
+inline Index first_element() { return Index{blockIdx.x} * block_threads + threadIdx.x; }
+inline Index element_step() { return Index{gridDim.x} * block_threads; }
+
+inline unsigned random_bits(Type type, Index offset, unsigned seed, bool coarse) {
+  unsigned long long hash = (offset + 1 + (Index{seed} << 48)) * 0x9e3779b97f4a7c15ULL;
+  hash = (hash ^ hash >> 31) * 0xbf58476d1ce4e5b9ULL;
+  hash = (hash ^ hash >> 29) * 0x94d049bb133111ebULL;
+  if (type == Type::s8) return hash >> 56;
+  if (type == Type::s32) return int(hash >> 44) - (1 << 19);
+  const float magnitude = coarse ? float((hash >> 62 & 1) + 1) / 2 : float((hash >> 39 & 0xffffff) | 1) * 0x1p-24F;
+  const unsigned sign = unsigned(hash >> 63) << 31;
+  if (type == Type::f32) return sign | __float_as_uint(magnitude);
+  if (type == Type::bf16) return (sign | __float_as_uint(magnitude)) >> 16;
+  return sign >> 16 | __float_as_uint(magnitude * 0x1p-112F) >> 13;
+}
+
+extern "C" __global__ void reference_fill(const Fill fill) {
+  const Tensor& tensor = fill.tensor;
+  for (Index i = first_element(); i < tensor.count * tensor.rows * tensor.cols; i += element_step()) {
+    const Index offset = offset_of(tensor, i);
+    write_bits(tensor, offset, random_bits(tensor.type, offset, fill.seed, fill.coarse));
+  }
+}
+
+inline float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
+inline int multiply_add(int a, int b, int sum) { return a * b + sum; }
+
+// Each thread keeps 4 x 4 sums of a 64 x 64 tile.
+template <class T>
+void multiply_tile(const Multiply& job, Index matrix, Index first_row, Index first_col) {
+  constexpr int depth = 16;
+  __shared__ T a[depth][tile_size + 1];
+  __shared__ T b[depth][tile_size + 1];
+  const int across = int(threadIdx.x % 16);
+  const int down = int(threadIdx.x / 16);
+  T sums[4][4] = {};
+  for (Index first_k = 0; first_k < job.a.cols; first_k += depth) {
+    const Index k = first_k + across;
+    for (int i = down; i < tile_size; i += 16) {
+      const bool in_a = k < job.a.cols && first_row + i < job.a.rows;
+      const bool in_b = k < job.a.cols && first_col + i < job.b.cols;
+      a[across][i] = in_a ? read<T>(job.a, offset_of(job.a, matrix, first_row + i, k)) - job.a_zero : 0;
+      b[across][i] = in_b ? read<T>(job.b, offset_of(job.b, matrix, k, first_col + i)) : 0;
+    }
+    __syncthreads();
+    for (int step = 0; step < depth; ++step) {
+      for (int i = 0; i < 16; ++i) {
+        sums[i / 4][i % 4] = multiply_add(a[step][down + i / 4 * 16], b[step][across + i % 4 * 16], sums[i / 4][i % 4]);
+      }
+    }
+    __syncthreads();
+  }
+  for (int i = 0; i < 16; ++i) {
+    const Index row = first_row + down + i / 4 * 16;
+    const Index col = first_col + across + i % 4 * 16;
+    if (row < job.a.rows && col < job.b.cols) at<T>(job.sums, (matrix * job.a.rows + row) * job.b.cols + col) = sums[i / 4][i % 4];
+  }
+}
+
+extern "C" __global__ void reference_multiply(const Multiply job) {
+  const Index down = (job.a.rows + tile_size - 1) / tile_size;
+  const Index across = (job.b.cols + tile_size - 1) / tile_size;
+  for (Index tile = blockIdx.x; tile < job.a.count * down * across; tile += gridDim.x) {
+    const Index row = tile / across % down * tile_size;
+    const Index col = tile % across * tile_size;
+    if (job.a.type == Type::s8) {
+      multiply_tile<int>(job, tile / across / down, row, col);
+    } else {
+      multiply_tile<float>(job, tile / across / down, row, col);
+    }
+  }
+}
+
+inline double activated(Activation activation, double v) {
+  if (activation == Activation::relu) return fmax(v, 0.0);
+  if (activation == Activation::relu6) return fmin(fmax(v, 0.0), 6.0);
+  if (activation == Activation::gelu) return v * erfc(-v / sqrt(2.0)) / 2;
+  if (activation == Activation::silu) return v / (1 + exp(-v));
+  return v;
+}
+
+struct Expectation {
+  double value, tolerance;
+};
+
+/// For a float output: one rounding to its type, and f32 arithmetic on terms of size `scale`.
+inline Expectation rounded(const Compare& job, double v, double scale, double sum_tolerance) {
+  const double value = activated(job.activation, v);
+  const double half_unit = job.out.type == Type::bf16 ? 0x1p-8 : job.out.type == Type::f16 ? 0x1p-11 : 0x1p-24;
+  return {value, half_unit * fabs(value) + 1.2 * (sum_tolerance + 0x1p-21 * scale) + 0x1p-24};
+}
+
+inline Expectation requantized(const Compare& job, int sum, Index col, float residual) {
+  const ColumnValues column = at<ColumnValues>(job.columns, col);
+  float v = fmaf(float(sum + column.int_bias), column.scale, column.float_bias);
+  if (job.intermediate) {
+    const float code = fminf(fmaxf(rintf(v) + float(job.intermediate_zero), -128), 127);
+    v = (code - float(job.intermediate_zero)) * job.intermediate_ratio;
+  }
+  if (job.residual.address != 0) v = fmaf(job.beta, residual - float(job.residual_zero), v);
+  if (job.out.type != Type::s8) return rounded(job, v, job.activation > Activation::relu6 ? fabsf(v) : 0, 0);
+  return {fminf(fmaxf(rintf(v) + float(job.output_zero), float(job.low)), float(job.high)), 0};
+}
+
+inline Expectation expected(const Compare& job, Index element) {
+  const Index col = element % job.out.cols;
+  const double bias = job.bias.address == 0 ? 0 : read<double>(job.bias, col);
+  const double residual = job.residual.address == 0 ? 0 : read<double>(job.residual, offset_of(job.residual, element));
+  if (!job.integer_sums) {
+    const double product = double{job.alpha} * at<float>(job.sums, element);
+    return rounded(job, product + bias + job.beta * residual, fabs(product) + fabs(bias) + fabs(job.beta * residual),
+                   fabsf(job.alpha) * job.sum_tolerance);
+  }
+  const int sum = at<int>(job.sums, element);
+  if (job.out.type == Type::s32) return {activated(job.activation, sum + bias + residual), 0};
+  return requantized(job, sum, col, float(residual));
+}
+
+extern "C" __global__ void reference_compare(const Compare job) {
+  auto& verdict = at<Verdict>(job.verdict, 0);
+  for (Index i = first_element(); i < job.out.count * job.out.rows * job.out.cols; i += element_step()) {
+    const Index offset = offset_of(job.out, i);
+    const auto got = read<double>(job.out, offset);
+    const Expectation wanted = expected(job, i);
+    write_bits(job.out, offset, poison * 0x01010101U);
+    const bool right = fabs(got - wanted.value) <= wanted.tolerance;  // False for NaN.
+    if (!right && atomicAdd(&verdict.wrong, 1ULL) == 0) {
+      verdict.first_wrong = i;
+      verdict.got = got;
+      verdict.wanted = wanted.value;
+    }
+  }
+}
+
+extern "C" __global__ void reference_find_strays(const FindStrays job) {
+  for (Index i = first_element(); i < job.words; i += element_step()) {
+    if (at<unsigned long long>(job.address, i) != poison * 0x0101010101010101ULL) {
+      atomicAdd(&at<Verdict>(job.verdict, 0).strays, 1ULL);
+    }
+  }
+}
+
+#endif  // __CUDA_ARCH__
+
+}  // namespace tilewright::reference
+
+#endif  // TILEWRIGHT_TUNER_REFERENCE_CUH

@@ -1,0 +1,136 @@
+#include "tuner/testbed.hpp"
+
+#include <cmath>
+
+#include "generator/problem.hpp"
+
+namespace tilewright {
+namespace {
+
+using reference::Tensor;
+
+static_assert(sizeof(reference::ColumnValues) == sizeof(Channel));
+
+constexpr i64 guard_band_bytes = 16384;
+
+// Rounding errors of a deeper sum could hide a missing term, so such sums are made of values that add exactly.
+constexpr i64 deepest_rounded_sum = 16384;
+
+/// For products of values in (-1, 1). Tensor cores truncate at every step, by up to a unit in the last place of
+/// a sum that grows as the root of the depth. Rounding inputs to tf32 adds errors of random sign.
+float sum_tolerance(i64 depth, bool tf32) {
+  if (depth > deepest_rounded_sum) return 0;
+  const double root = std::sqrt(double(depth));
+  return float(0x1p-23 * double(depth + 8) * (2 + root / 4) + (tf32 ? 0x1p-10 * (root + 1) : 0));
+}
+
+}  // namespace
+
+Testbed::Testbed(Machine& machine, const Problem& problem)
+    : machine_(machine), tensors_(tensors_of(problem)), values_(sample_values(machine, epilogue_of(problem))) {
+  const EpilogueProblem epilogue = epilogue_of(problem);
+  const bool coarse = epilogue.depth > deepest_rounded_sum;
+  place_input(tensors_.a, Slot::input, coarse);
+  place_input(tensors_.b, Slot::weights, coarse);
+  place_input(tensors_.bias, Slot::bias, false);
+  place_input(tensors_.residual, Slot::residual, false);
+  out_ = place(tensors_.out, guard_band_bytes);
+  bindings_[Slot::output] = tensors_.out.address;
+  bindings_[Slot::channels] = values_.channels.address;
+  const Scalars& scalars = bindings_.scalars = values_.scalars;
+
+  const Tensor& out = tensors_.out;
+  sums_ = machine.allocate(element_count(out) * 4);
+  verdict_ = machine.allocate(sizeof(reference::Verdict));
+  run_reference(machine, "reference_multiply", reference::Multiply{tensors_.a, tensors_.b, sums_.address, scalars.input_zero},
+                out.count * ceil_div(out.rows, reference::tile_size) * ceil_div(out.cols, reference::tile_size));
+  comparison_ = {.out = out,
+                 .bias = tensors_.bias,
+                 .residual = tensors_.residual,
+                 .sums = sums_.address,
+                 .columns = values_.channels.address,
+                 .verdict = verdict_.address,
+                 .integer_sums = !is_float(epilogue.input),
+                 .intermediate = epilogue.intermediate,
+                 .activation = epilogue.activation,
+                 .sum_tolerance = sum_tolerance(epilogue.depth, tensors_.tf32),
+                 .alpha = scalars.alpha,
+                 .beta = scalars.beta,
+                 .intermediate_ratio = scalars.intermediate_ratio,
+                 .output_zero = scalars.output_zero,
+                 .residual_zero = scalars.residual_zero,
+                 .intermediate_zero = scalars.intermediate_zero,
+                 .low = scalars.low,
+                 .high = scalars.high};
+}
+
+Testbed::Region Testbed::make_region(i64 data_bytes, i64 guard_bytes, int misalignment) {
+  const i64 bytes = round_up(misalignment + data_bytes, word_bytes) + 2 * guard_bytes;
+  const Buffer buffer = machine_.allocate(bytes);
+  machine_.set(buffer.address, reference::poison, bytes);
+  return {buffer, bytes, buffer.address + guard_bytes + misalignment};
+}
+
+/// At an address that is no better aligned than the problem promises.
+Testbed::Region Testbed::place(Tensor& tensor, i64 guard_bytes) {
+  const int align_bytes = std::max(tensors_.align_bytes, bytes_of(tensor.type));
+  const int misalignment = align_bytes * int(2 * inputs_.size() + 1) % word_bytes;
+  Region region = make_region(span_bytes(tensor), guard_bytes, misalignment);
+  tensor.address = region.data;
+  return region;
+}
+
+void Testbed::place_input(Tensor& tensor, Slot slot, bool coarse) {
+  if (span_bytes(tensor) == 0) return;
+  inputs_.push_back(place(tensor, 0));
+  fill(machine_, tensor, unsigned(slot), coarse);
+  bindings_[slot] = tensor.address;
+}
+
+std::optional<std::string> Testbed::check(const Recipe& recipe) {
+  std::optional<std::string> fault = run_once(recipe, false);
+  if (fault || tensors_.residual.address == 0) return fault;
+  fault = run_once(recipe, true);
+  return fault ? "with the residual in place, " + *fault : fault;
+}
+
+void Testbed::find_strays(u64 address, i64 bytes) {
+  run_reference(machine_, "reference_find_strays", reference::FindStrays{address, verdict_.address, bytes / 8}, blocks_for(bytes / 8));
+}
+
+std::optional<std::string> Testbed::run_once(const Recipe& recipe, bool in_place) {
+  Bindings bindings = bindings_;
+  Region workspace;
+  if (recipe.workspace_bytes != 0) {
+    workspace = make_region(recipe.workspace_bytes, guard_band_bytes, 0);
+    bindings[Slot::workspace] = workspace.data;
+  }
+  if (in_place) {
+    fill(machine_, tensors_.out, unsigned(Slot::residual), false);
+    bindings[Slot::residual] = bindings[Slot::output];
+  }
+  machine_.set(verdict_.address, 0, sizeof(reference::Verdict));
+  machine_.run(recipe, bindings);
+
+  // The comparison poisons the output again, so whatever is not poison afterwards lies outside it.
+  const Tensor& out = tensors_.out;
+  run_reference(machine_, "reference_compare", comparison_, blocks_for(element_count(out)));
+  find_strays(out_.buffer.address, out_.bytes);
+  if (recipe.workspace_bytes != 0) {
+    machine_.set(workspace.data, reference::poison, recipe.workspace_bytes);
+    find_strays(workspace.buffer.address, workspace.bytes);
+  }
+  reference::Verdict verdict{};
+  machine_.read(&verdict, verdict_.address, sizeof(verdict));
+  if (verdict.strays != 0) machine_.set(out_.buffer.address, reference::poison, out_.bytes);
+
+  if (verdict.wrong != 0) {
+    const i64 row = verdict.first_wrong / out.cols;
+    return fmt::format("{} of {} results are wrong; matrix {}, row {}, column {} is {:.7g}, not {:.7g}", verdict.wrong,
+                       element_count(out), row / out.rows, row % out.rows, verdict.first_wrong % out.cols, verdict.got, verdict.wanted);
+  }
+  if (verdict.strays != 0) return fmt::format("it wrote to {} places outside the output and the workspace", verdict.strays);
+  return std::nullopt;
+}
+
+}  // namespace tilewright

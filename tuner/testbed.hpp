@@ -1,0 +1,44 @@
+// Checks recipes for one problem against the reference.
+//
+// Inputs lie among NaNs, in allocations that end with their last word. The output and the workspace start as
+// poison, between guard bands. So a recipe passes only if it writes all of C, rightly, and nothing else.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tuner/operands.hpp"
+
+namespace tilewright {
+
+class Testbed {
+ public:
+  Testbed(Machine& machine, const Problem& problem);
+
+  /// What is wrong with the recipe's result, if anything. A residual is also tried in place.
+  std::optional<std::string> check(const Recipe& recipe);
+
+ private:
+  struct Region {
+    Buffer buffer;
+    i64 bytes = 0;
+    u64 data = 0;
+  };
+
+  Region make_region(i64 data_bytes, i64 guard_bytes, int misalignment);
+  Region place(reference::Tensor& tensor, i64 guard_bytes);
+  void place_input(reference::Tensor& tensor, Slot slot, bool coarse);
+  std::optional<std::string> run_once(const Recipe& recipe, bool in_place);
+  void find_strays(u64 address, i64 bytes);
+
+  Machine& machine_;
+  Tensors tensors_;
+  SampleValues values_;
+  Bindings bindings_;
+  reference::Compare comparison_{};
+  std::vector<Region> inputs_;
+  Region out_;
+  Buffer sums_, verdict_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,85 @@
+#include "tuner/timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace tilewright {
+namespace {
+
+using Event = Owned<CUevent, &Driver::destroy_event>;
+using Graph = Owned<CUgraph, &Driver::destroy_graph>;
+using GraphExec = Owned<CUgraphExec, &Driver::destroy_graph_exec>;
+
+Event record_event(CUstream stream) {
+  CUevent event = nullptr;
+  driver().create_event(&event, CU_EVENT_DEFAULT);
+  Event owner(event);
+  driver().record_event(event, stream);
+  return owner;
+}
+
+/// The median time of `work`, queued `repeats` times without a gap.
+double median_us(const std::function<void()>& work, int repeats, CUstream stream) {
+  std::vector<Event> events;
+  events.push_back(record_event(stream));
+  for (int i = 0; i < repeats; ++i) {
+    work();
+    events.push_back(record_event(stream));
+  }
+  driver().synchronize(stream);
+  std::vector<float> times_ms(repeats);
+  for (int i = 0; i < repeats; ++i) driver().get_elapsed_ms(&times_ms[i], events[i].get(), events[i + 1].get());
+  std::sort(times_ms.begin(), times_ms.end());
+  return times_ms[(repeats - 1) / 2] * 1e3;
+}
+
+GraphExec capture(const std::function<void()>& work, CUstream stream) {
+  CUgraph graph = nullptr;
+  driver().begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    work();
+  } catch (...) {
+    driver().end_capture.unchecked(stream, &graph);
+    const Graph discarded(graph);
+    throw;
+  }
+  driver().end_capture(stream, &graph);
+  const Graph owner(graph);
+  CUgraphExec executable = nullptr;
+  driver().instantiate_graph(&executable, graph, 0);
+  return GraphExec(executable);
+}
+
+}  // namespace
+
+Schedule schedule_for(double estimate_us, int copies, bool brief) {
+  const bool heats = estimate_us > 50;
+  if (!brief) return {round_up(estimate_us > 1000 ? 4 : 20, copies), 5, heats ? 40e3 : 0};
+  const int launches = round_up(std::clamp(int(600 / std::max(estimate_us, 1.0)), 1, 20), copies);
+  const int replays = estimate_us > 1000 ? 1 : 3;
+  return {launches, replays, heats ? std::min(1.5 * (replays + 1) * launches * estimate_us, 40e3) : 0};
+}
+
+double time_launches_us(const std::function<void(int copy)>& launch, int copies, CUstream stream, TimingMethod method) {
+  // The first call keeps the GPU busy while the host queues the one that is timed.
+  launch(0);
+  const double estimate_us = median_us([&] { launch(1); }, 1, stream);
+  if (method.brief && estimate_us > 5000) return estimate_us;
+  const Schedule schedule = schedule_for(estimate_us, copies, method.brief);
+  const GraphExec graph = capture([&] { for (int i = 0; i < schedule.launches; ++i) launch(i % copies); }, stream);
+  const auto replay = [&] { driver().launch_graph(graph.get(), stream); };
+  std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(schedule.pause_us));
+  for (int i = 0; i < method.warmup; ++i) replay();
+  return median_us(replay, schedule.replays, stream) / schedule.launches;
+}
+
+double Stopwatch::time_us(const Recipe& recipe, TimingMethod method) {
+  if (recipe.launches.empty()) return 0;
+  const Executable executable = machine_.load(recipe);
+  const std::vector<Bindings>& copies = rotation_.bindings(recipe.workspace_bytes);
+  return time_launches_us([&](int copy) { executable.run(copies[copy], machine_.stream()); }, int(copies.size()),
+                          machine_.stream(), method);
+}
+
+}  // namespace tilewright
