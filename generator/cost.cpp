@@ -32,13 +32,12 @@ double store_cycles(const StoreSpec& store, int teams) {
   const double arithmetic = 1 + (epilogue.rule == Rule::requantize ? 2 : 0) + (epilogue.residual ? 2 : 0) +
                             (epilogue.activation >= Activation::gelu ? 6 : 0);
   const double word_cycles = store.by_tma                          ? 0
-                             : epilogue.align_bytes == word_bytes ? tuning.drain_word_cycles
+                             : store.align_bytes == word_bytes ? tuning.drain_word_cycles
                                                                   : tuning.ragged_word_cycles;
-  const double words = elements * epilogue.out_bytes / word_bytes * store.row_bytes / store.used_row_bytes;
-  const int pieces = store.rows / store.piece_rows * (store.cols / store.piece_cols);
+  const double words = elements * store.out_bytes / word_bytes * store.row_bytes / store.used_row_bytes;
   const double warps_per_scheduler = std::max(1.0, teams * store.threads / (4.0 * warp_threads));
   return (elements * arithmetic * tuning.stage_element_cycles + words * word_cycles) * std::sqrt(warps_per_scheduler) +
-         pieces * tuning.piece_cycles;
+         store.pieces * tuning.piece_cycles;
 }
 
 double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device& device) {

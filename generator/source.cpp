@@ -26,35 +26,35 @@ std::string to_source(const EpilogueSpec& spec) {
 }
 
 std::string to_source(const WarpSpec& spec) {
-  return fmt::format(R"({{
+  return fmt::format(R"({{{{
       .type = {}, .instruction = Instruction::{},
       .a = {}, .b = {},
       .tile_m = {}, .tile_n = {}, .depth_bytes = {}, .warps_m = {}, .warps_n = {}, .stages = {}, .async = {},
-      .epilogue = {}}})",
+      .epilogue = {}}}}})",
                      to_source(spec.type), name_of(spec.instruction), to_source(spec.a), to_source(spec.b),
                      spec.tile_m, spec.tile_n, spec.depth_bytes, spec.warps_m, spec.warps_n, spec.stages, spec.async,
                      to_source(spec.epilogue));
 }
 
 std::string to_source(const WarpgroupSpec& spec) {
-  return fmt::format(R"({{
+  return fmt::format(R"({{{{
       .type = {}, .swap = {},
       .x = {}, .y = {}, .x_classes = {},
       .tile_x = {}, .tile_y = {}, .warpgroups = {}, .teams = {}, .blocks_per_sm = {}, .passes = {}, .stages = {},
-      .multicast = Multicast::{}, .cluster_split = {},
-      .epilogue = {}}})",
+      .multicast = Multicast::{}, .cluster_parts = {},
+      .epilogue = {}}}}})",
                      to_source(spec.type), spec.swap, to_source(spec.x), to_source(spec.y), spec.x_classes,
                      spec.tile_x, spec.tile_y, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.passes,
-                     spec.stages, name_of(spec.multicast), spec.cluster_split, to_source(spec.epilogue));
+                     spec.stages, name_of(spec.multicast), spec.cluster_parts, to_source(spec.epilogue));
 }
 
 std::string to_source(const GemmShape& shape) {
-  const TileOrder& order = shape.order;
+  const OrderBasis& order = shape.order.basis;
   return fmt::format(R"({{
       .m = {}, .n = {}, .k = {},
       .a = {}, .b = {},
       .c = {{.rows = {}, .cols = {}, .strides = {}}},
-      .order = {{.tiles_x = {}, .tiles_y = {}, .batch = {}, .splits = {}, .band = {}, .stages = {}}},
+      .order = TileOrder({{.tiles_x = {}, .tiles_y = {}, .batch = {}, .splits = {}, .band = {}, .stages = {}}}),
       .prefetch_stages = {}}})",
                      shape.m, shape.n, shape.k, to_source(shape.a), to_source(shape.b), shape.c.rows, shape.c.cols,
                      to_source(shape.c.strides), order.tiles_x, order.tiles_y, order.batch, order.splits, order.band,

@@ -79,7 +79,7 @@ const std::vector<WarpConfig>& warp_configs() {
 WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplication) {
   // An operand that passes through registers is one stage ahead at most, so more stages would only take room.
   const bool both_async = std::min(multiplication.a.align_bytes, multiplication.b.align_bytes) >= async_align_bytes;
-  return {.type = multiplication.type,
+  return WarpSpec({.type = multiplication.type,
           .instruction = config.instruction,
           .a = multiplication.a,
           .b = multiplication.b,
@@ -90,7 +90,7 @@ WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplicatio
           .warps_n = config.tile.warps_n,
           .stages = both_async ? config.stages : 2,
           .async = config.async,
-          .epilogue = multiplication.epilogue};
+          .epilogue = multiplication.epilogue});
 }
 
 bool serves(Instruction instruction, Type type, Math math, const Device& device) {
@@ -118,6 +118,13 @@ Rejection reject(const WarpConfig& config, const Multiplication& multiplication,
   return reject_shared_bytes(spec.shared_bytes, device.shared_bytes_per_block);
 }
 
+int resident_blocks(const WarpSpec& spec, const Device& device) {
+  constexpr int spare_registers = 24;
+  constexpr int enough_warps = 24;
+  const int fitting = resident_blocks(device, spec.threads, spec.registers + spare_registers, spec.shared_bytes);
+  return std::clamp(fitting, 1, std::min(enough_warps / spec.warps, 16));
+}
+
 BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const double products = double(spec.tile_m) * spec.tile_n * spec.depth;
   const double share = info(spec.instruction).share;
@@ -141,7 +148,7 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
                                                   fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
   const double fragment_bytes = spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
   const bool staged = !spec.a_tile.async || !spec.b_tile.async;
-  return {.resident = std::max(1, resident_blocks(device, spec.threads, spec.registers, spec.shared_bytes)),
+  return {.resident = resident_blocks(spec, device),
           .warps = spec.warps,
           .math_cycles = products / rate + other_instructions * spec.warps / 4 *
                                                (spec.tensor_cores ? tuning.tensor_issue_cycles : tuning.scalar_issue_cycles),

@@ -29,6 +29,9 @@ bool serves(Instruction instruction, Type type, Math math, const Device& device)
 
 Rejection reject(const WarpConfig& config, const Multiplication& multiplication, const Device& device);
 
+/// How many blocks the compiler must leave room for on an SM. Unbounded, it spends registers on very little.
+int resident_blocks(const WarpSpec& spec, const Device& device);
+
 BlockCost block_cost(const WarpSpec& spec, const Device& device);
 
 }  // namespace tilewright

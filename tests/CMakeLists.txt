@@ -14,3 +14,17 @@ target_link_libraries(tilewright_tests PRIVATE tilewright_test_support)
 set_target_properties(tilewright_tests PROPERTIES ENABLE_EXPORTS ON)  # Kernels built for the twin call back into it.
 add_dependencies(tilewright_tests tilewright)
 gtest_discover_tests(tilewright_tests PROPERTIES ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
+
+file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp)
+add_executable(tilewright_gpu_tests ${gpu_tests})
+target_link_libraries(tilewright_gpu_tests PRIVATE tilewright_test_support)
+add_dependencies(tilewright_gpu_tests tilewright)
+gtest_discover_tests(tilewright_gpu_tests TEST_PREFIX "Gpu."
+                     PROPERTIES RESOURCE_LOCK gpu ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
+
+# A test finds this as libcuda.so.1 by putting its folder in LD_LIBRARY_PATH.
+add_library(tilewright_fake_driver MODULE fake_driver/driver.cpp)
+target_link_libraries(tilewright_fake_driver PRIVATE tilewright_internal)
+set_target_properties(tilewright_fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX ".so.1"
+                                                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake_driver")
+add_dependencies(tilewright_tests tilewright_fake_driver)

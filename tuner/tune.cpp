@@ -26,7 +26,7 @@ class Trials {
     // The operands and the reference are made while the first kernels compile.
     if (!testbed_) testbed_.emplace(machine_, problem_);
     if (!stopwatch_) stopwatch_.emplace(machine_, problem_);
-    const std::size_t total = tried + configs.size();
+    const std::size_t total = tried() + configs.size();
     std::vector<std::optional<double>> times;
     for (std::size_t i = 0; i < configs.size(); ++i) {
       try {
@@ -34,8 +34,7 @@ class Trials {
       } catch (const Error& error) {
         fail("{}: {}", name_of(configs[i]), error.what());
       }
-      ++tried;
-      if (options_.on_progress) options_.on_progress(tried, total);
+      if (options_.on_progress) options_.on_progress(tried(), total);
     }
     return times;
   }
@@ -44,10 +43,12 @@ class Trials {
     return stopwatch_->time_us(lower(problem_, config, state_.target), {.warmup = options_.warmup});
   }
 
-  std::size_t tried = 0;
+  std::vector<Trial> passed;
   std::vector<std::string> failures;
 
  private:
+  [[nodiscard]] std::size_t tried() const { return passed.size() + failures.size(); }
+
   std::optional<double> screen_one(const Config& config, const Recipe& recipe) {
     std::optional<std::string> fault;
     try {
@@ -56,7 +57,10 @@ class Trials {
       fault = error.what();
     }
     if (!fault) fault = testbed_->check(recipe);
-    if (!fault) return stopwatch_->time_us(recipe, {.warmup = options_.warmup, .brief = true});
+    if (!fault) {
+      passed.push_back({name_of(config), stopwatch_->time_us(recipe, {.warmup = options_.warmup, .brief = true})});
+      return passed.back().time_us;
+    }
     failures.push_back(fmt::format("{}: {}", name_of(config), *fault));
     state_.warn(fmt::format("{}: {}", describe(problem_), failures.back()));
     return std::nullopt;
@@ -99,7 +103,7 @@ TuneResult tune(const Context& context, const Problem& problem, const TuneOption
               .measure = [&](const Config& config) { return trials.measure(config); }});
   if (!best) fail("every candidate failed; the first was {}", trials.failures.front());
   state.record({key_of(state.gpu.device()), key, best->config, true, best->time_us, provenance(driver_version())});
-  return {state.plan(key, best->config, Source::tuned), best->time_us, trials.tried, trials.failures};
+  return {state.plan(key, best->config, Source::tuned), best->time_us, trials.passed, trials.failures};
 }
 
 }  // namespace tilewright

@@ -85,12 +85,12 @@ GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& t
           .a = layout.a.strides,
           .b = layout.b.strides,
           .c = {int(layout.out.rows), int(layout.out.cols), layout.out.strides},
-          .order = {.tiles_x = u32(tiling.tiles_x()),
+          .order = TileOrder({.tiles_x = u32(tiling.tiles_x()),
                     .tiles_y = u32(tiling.tiles_y()),
                     .batch = u32(gemm.batch),
                     .splits = u32(split_k),
                     .band = band_of(gemm, tiling, device),
-                    .stages = u32(ceil_div(gemm.k, tiling.depth))},
+                    .stages = u32(ceil_div(gemm.k, tiling.depth))}),
           .prefetch_stages = 0};
 }
 

@@ -24,7 +24,7 @@ Launch kernel_launch(const WarpConfig& kernel, const GemmCase& in) {
   return {.kernel = write_kernel({.entry = "gemm_warp",
                                   .header = "gemm/warp.cuh",
                                   .constants = {"WarpSpec spec" + to_source(spec)},
-                                  .launch_bounds = std::to_string(spec.threads),
+                                  .launch_bounds = fmt::format("{}, {}", spec.threads, resident_blocks(spec, in.device)),
                                   .parameter_type = "GemmParameters",
                                   .body = shape_statement(shape, in.config.specialize) +
                                           "\n  warp_gemm<Kernel>(parameters, shape);"}),

@@ -1,5 +1,6 @@
 // GEMM in the `warpgroup` family: its tiles, its rules, its cost and its launch.
 #include <algorithm>
+#include <bit>
 
 #include "generator/gemm/families.hpp"
 #include "generator/gemm/tensor_maps.hpp"
@@ -17,7 +18,7 @@ const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layo
 
 WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
   const Matrix& x = matrix_x(kernel.swap, in.layout);
-  return {.type = in.gemm.type,
+  return WarpgroupSpec({.type = in.gemm.type,
           .swap = kernel.swap,
           .x = x.spec(),
           .y = matrix_y(kernel.swap, in.layout).spec(),
@@ -30,8 +31,8 @@ WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCas
           .passes = kernel.passes,
           .stages = stages,
           .multicast = kernel.multicast,
-          .cluster_split = kernel.cluster_split,
-          .epilogue = in.layout.multiplication.epilogue};
+          .cluster_parts = kernel.cluster_split ? in.config.split_k : 1,
+          .epilogue = in.layout.multiplication.epilogue});
 }
 
 /// With as many stages as fit, but never fewer than two.
@@ -44,8 +45,8 @@ WarpgroupSpec warpgroup_spec(const WarpgroupConfig& kernel, const GemmCase& in) 
 Rejection reject_clusters(const WarpgroupConfig& kernel, const GemmCase& in) {
   const int split_k = in.config.split_k;
   if (kernel.cluster_split && (split_k < 2 || split_k > max_cluster_blocks)) return "needs 2 to 8 parts to sum in a cluster";
-  if (kernel.cluster_split && (kernel.multicast != Multicast::none || kernel.tile.teams > 1 || kernel.passes > 1)) {
-    return "cannot sum in a cluster with multicast, teams or passes";
+  if (kernel.cluster_split && (kernel.multicast != Multicast::none || kernel.tile.teams > 1)) {
+    return "cannot sum in a cluster with multicast or teams";
   }
   if ((kernel.multicast == Multicast::x && matrix_y(kernel.swap, in.layout).extent() <= kernel.tile.y) ||
       (kernel.multicast == Multicast::y && matrix_x(kernel.swap, in.layout).extent() <= kernel.tile.x)) {
@@ -104,6 +105,12 @@ Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
 }
 
 std::vector<int> useful_passes(WarpgroupConfig kernel, const GemmCase& in) {
+  if (kernel.cluster_split) {
+    // A piece for every block if possible, but none so narrow that it writes less than a sector.
+    kernel.passes = int(std::bit_ceil(unsigned(in.config.split_k)));
+    while (kernel.passes > 1 && (reject_kernel(kernel, in) || warpgroup_spec(kernel, in).store.used_row_bytes < 32)) kernel.passes /= 2;
+    return {kernel.passes};
+  }
   constexpr int enough_stages = 5;
   std::vector<int> useful;
   int stages = 0;
@@ -140,31 +147,32 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
   const double fix_cycles = spec.x_tile.ragged ? tuning.ragged_operand_cycles * word_bytes / (8 + spec.x.align_bytes)
                             : spec.x_tile.needs_registers ? tuning.register_operand_cycles
                                                           : 0;
-  const StoreSpec& store = spec.cluster_split ? spec.partial_store : spec.store;
+  const StoreSpec& store = spec.store;
+  const double owned_share = ceil_div(store.pieces, spec.cluster_parts) / double(store.pieces);
   return {.resident = spec.blocks_per_sm,
           .warps = 4 * spec.warpgroups,
           .math_cycles = spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
                          4 * slabs * fix_cycles / spec.warpgroups,
           .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
           .stages_in_flight = spec.stages - 1.0,
-          .store_cycles = store_cycles(store, spec.warpgroups) * (spec.swap && spec.epilogue.out_bytes < 4 ? 1.5 : 1),
+          .store_cycles = store_cycles(store, spec.warpgroups) * owned_share * (spec.swap && store.out_bytes < 4 ? 1.5 : 1),
           .persistent = true,
           .hides_store = spec.teams > 1,
           .buffered_share = spec.store.by_tma ? 1.0 / spec.passes : 0,
-          .cluster_blocks = spec.cluster_split ? in.config.split_k : spec.sharers,
-          .cluster_sum_bytes = spec.cluster_split ? 4.0 * spec.tile_x * spec.tile_y : 0};
+          .cluster_blocks = spec.cluster_parts * spec.sharers,
+          .cluster_sum_bytes = double(spec.consumers * spec.inbox_bytes)};
 }
 
 Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
   GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
-  shape.prefetch_stages = spec.stages;
+  shape.prefetch_stages = 2;
   if (const char* e = std::getenv("TW_PREFETCH")) shape.prefetch_stages = atoi(e) < 0 ? -atoi(e) * spec.stages : atoi(e);
 
   // No more blocks than it takes to finish in the fewest rounds: the others would only compete for L2.
   const u32 jobs = shape.order.count;
   const u32 rounds = ceil_div(jobs, u32(std::max(in.device.sm_count * spec.blocks_per_sm / spec.sharers, 1)));
-  const u32 blocks = spec.cluster_split ? jobs : ceil_div(jobs, rounds) * spec.sharers;
+  const u32 blocks = kernel.cluster_split ? jobs : ceil_div(jobs, rounds) * spec.sharers;
 
   std::vector<TensorMapRecipe> maps = load_maps(matrix_x(spec.swap, in.layout), spec.x_tile, spec.type);
   maps.push_back(load_maps(matrix_y(spec.swap, in.layout), spec.y_tile, spec.type).front());
@@ -182,7 +190,7 @@ Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
           .blocks = blocks,
           .threads = spec.threads,
           .shared_bytes = spec.shared_bytes,
-          .cluster_blocks = spec.cluster_split ? in.config.split_k : spec.sharers,
+          .cluster_blocks = spec.cluster_parts * spec.sharers,
           .parameters = gemm_parameters(in.gemm, in.layout, shape),
           .maps = std::move(maps)};
 }

@@ -19,10 +19,16 @@ struct TuneOptions {
   std::function<void(std::size_t done, std::size_t total)> on_progress{};
 };
 
+/// A candidate that gave the right result, and its rough time.
+struct Trial {
+  std::string config;
+  double time_us;
+};
+
 struct TuneResult {
   Plan plan;
   double time_us;
-  std::size_t candidates;  ///< How many were tried.
+  std::vector<Trial> trials;
   /// Candidates that did not compile or gave a wrong result. Each is a bug in Tilewright; none of them won.
   std::vector<std::string> failures;
 };

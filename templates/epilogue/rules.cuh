@@ -23,7 +23,7 @@ TW_DEVICE T activate(T v) {
 template <class E, Rule = E::value.rule>
 struct EpilogueRule {
   static constexpr Type out = E::value.out;
-  static constexpr int out_bytes = E::value.out_bytes;
+  static constexpr int out_bytes = bytes_of(out);
   using Column = Bits<4>;
 
   static TW_DEVICE Column column(const EpilogueArguments& arguments, u32 /*batch*/, u32 col) {

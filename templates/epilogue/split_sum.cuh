@@ -1,4 +1,4 @@
-// The end of a split sum, wherever its parts were left: adds them in a fixed order, so that every run gives
+// The end of a split sum whose parts were left in the workspace: adds them in a fixed order, so that every run gives
 // the same bits, then applies the rule and stores the results.
 #pragma once
 
@@ -13,7 +13,7 @@ TW_DEVICE void finish_split_sum(const EpilogueArguments& arguments, const Output
                                 u32 parts, LoadPart load_part) {
   using Arithmetic = EpilogueRule<E>;
   constexpr Type out = E::value.out;
-  constexpr int out_bytes = E::value.out_bytes;
+  constexpr int out_bytes = bytes_of(out);
   constexpr int in_flight = 8;
   constexpr int run = min_of(4, E::value.align_bytes / out_bytes);  // Elements in one aligned access.
   const i64 offset = shape.strides.offset(at.batch, at.row) + i64{at.col} * out_bytes;

@@ -25,14 +25,11 @@ class TileStore {
   using Column = typename Arithmetic::Column;
   static constexpr StoreSpec spec = S::value;
   static constexpr Type out = spec.epilogue.out;
-  static constexpr int out_bytes = spec.epilogue.out_bytes;
-  static constexpr int column_bytes = spec.epilogue.column_bytes;
-  static constexpr int pieces_down = spec.rows / spec.piece_rows;
-  static constexpr int pieces_across = spec.cols / spec.piece_cols;
-
- public:
+  static constexpr int out_bytes = spec.out_bytes;
+  static constexpr int column_bytes = spec.column_bytes;
   using Tile = SharedTile<spec.piece_rows, spec.row_bytes>;
 
+ public:
   TW_DEVICE TileStore(const EpilogueArguments& arguments, const OutputShape& shape, u32 buffer, u32 columns)
       : arguments_(arguments), shape_(shape), buffer_(buffer), columns_(columns) {}
 
@@ -54,25 +51,22 @@ class TileStore {
     }
   }
 
-  template <class Sums, class Team>
-  TW_DEVICE void finish(const Sums& sums, Origin tile, const Team& team) const {
-    using Mover = Staging<Tile, spec.threads, spec.row_run, spec.epilogue.align_bytes>;
-#pragma unroll 1
-    for (int piece = 0; piece < pieces_down * pieces_across; ++piece) {
-      const Origin origin{tile.batch, tile.row + piece / pieces_across * spec.piece_rows,
-                          tile.col + piece % pieces_across * spec.piece_cols};
-      if (origin.row >= u32(shape_.rows) || origin.col >= u32(shape_.cols)) continue;
+  /// Where `Owners` teams hold the same tile, team `owner` stores every Owners-th piece.
+  template <int Owners = 1, class Sums, class Team>
+  TW_DEVICE void finish(Sums& sums, Origin tile, const Team& team, u32 owner = 0) const {
+    using Mover = Staging<Tile, spec.threads, spec.row_run, spec.align_bytes>;
+#pragma unroll
+    for (int piece = 0; piece < spec.pieces; ++piece) {
+      const Origin origin{tile.batch, tile.row + piece / spec.pieces_across * spec.piece_rows,
+                          tile.col + piece % spec.pieces_across * spec.piece_cols};
+      if (piece % Owners != owner || origin.row >= u32(shape_.rows) || origin.col >= u32(shape_.cols)) continue;
       if constexpr (spec.by_tma) team.acquire();
       team.sync();  // The previous piece has left the buffer, and the columns have arrived.
       if constexpr (spec.epilogue.residual) {
         Mover::fill(buffer_, rectangle(arguments_.residual, origin, spec.piece_rows, spec.piece_cols), team.thread);
         team.sync();
       }
-      // Registers cannot be indexed at run time, so this step alone is written out for every piece.
-#pragma unroll
-      for (int each = 0; each < pieces_down * pieces_across; ++each) {
-        if (each == piece) stage(sums, each / pieces_across, each % pieces_across);
-      }
+      stage(sums, piece / spec.pieces_across, piece % spec.pieces_across);
       if constexpr (spec.by_tma) team.publish();
       team.sync();
       if constexpr (spec.by_tma) {
@@ -83,11 +77,12 @@ class TileStore {
     }
   }
 
+ private:
   /// Writes this thread's results for one piece into the buffer, over their residuals.
   template <class Sums>
-  TW_DEVICE void stage(const Sums& sums, int down, int across) const {
-    constexpr int rows = Sums::rows / pieces_down;
-    constexpr int cols = Sums::cols / pieces_across;
+  TW_DEVICE void stage(Sums& sums, int down, int across) const {
+    constexpr int rows = Sums::rows / spec.pieces_down;
+    constexpr int cols = Sums::cols / spec.pieces_across;
     constexpr int run = Sums::run;
     // Loads cannot pass stores to shared memory, so they are made in batches of several runs.
     constexpr int batch = power_of_two_in(cols, column_bytes == word_bytes ? 4 : 8);
@@ -125,7 +120,6 @@ class TileStore {
     }
   }
 
- private:
   TW_DEVICE Rectangle rectangle(u64 base, Origin origin, int rows, int cols) const {
     return {.address = base + shape_.strides.offset(origin.batch, origin.row) + u64{origin.col} * out_bytes,
             .pitch_bytes = shape_.strides.row_bytes,

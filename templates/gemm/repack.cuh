@@ -21,7 +21,7 @@ template <int ElementBytes>
 TW_DEVICE Span source_word(const RepackOperand& operand, u32 batch, u32 row, u32 word, bool exists) {
   const int cols_left = int(operand.cols - word * (word_bytes / ElementBytes));
   return {operand.from + operand.from_strides.offset(batch, row) + u64{word} * word_bytes,
-          exists ? bytes_in_word<ElementBytes>(cols_left) : 0};
+          bytes_in_word<ElementBytes>(cols_left), exists};
 }
 
 template <int ElementBytes, int Align>

@@ -26,12 +26,14 @@ class MatrixLoader {
     row += k_major ? window.first : window.first_k;
     const u32 col = (k_major ? window.first_k : window.first) + byte / element_bytes;
     address_ = window.address + window.strides.offset(window.batch, row) + u64{col} * element_bytes;
+    first_skip_ = u32(address_);
     rows_left_ = int((k_major ? window.extent : window.end_k) - row);
     cols_left_ = int((k_major ? window.end_k : window.extent) - col);
   }
 
   TW_DEVICE Span span(int rows) const {
-    return {address_ + rows * pitch_bytes_, rows < rows_left_ ? bytes_in_word<element_bytes>(cols_left_) : 0};
+    return {address_ + rows * pitch_bytes_, bytes_in_word<element_bytes>(cols_left_), rows < rows_left_,
+ first_skip_ + rows % (word_bytes / T::value.operand.align_bytes) * u32(pitch_bytes_)};
   }
 
   TW_DEVICE void advance() {
@@ -42,6 +44,7 @@ class MatrixLoader {
  private:
   u64 address_;
   i64 pitch_bytes_;
+  u32 first_skip_;  // Advancing moves by whole words.
   int rows_left_, cols_left_;
 };
 
@@ -51,7 +54,7 @@ TW_DEVICE void warp_gemm(const GemmParameters& parameters, const GemmShape& shap
   using A = typename WarpParts<K>::A;
   using B = typename WarpParts<K>::B;
   const Work work = shape.order[blockIdx.x];
-  const Origin tile{work.batch * shape.order.splits + work.split, work.x * spec.tile_m, work.y * spec.tile_n};
+  const Origin tile{work.batch * shape.order.basis.splits + work.split, work.x * spec.tile_m, work.y * spec.tile_n};
   const int first_k = work.first_stage * spec.depth;
   const int end_k = int(min_of(u32(shape.k), first_k + u32(work.stages) * spec.depth));
   TileCopy<A, MatrixLoader<A>> a(MatrixWindow{parameters.a, shape.a, work.batch, tile.row, shape.m, first_k, end_k});

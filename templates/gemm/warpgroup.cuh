@@ -5,6 +5,7 @@
 #include "templates/gemm/box_operand.cuh"
 #include "templates/ptx/wgmma.cuh"
 #include "templates/spec/gemm.cuh"
+#include "templates/warpgroup/cluster_sum.cuh"
 #include "templates/warpgroup/ring.cuh"
 
 namespace tilewright {
@@ -20,12 +21,6 @@ class WarpgroupGemm {
   };
   struct Store {
     static constexpr StoreSpec value = spec.store;
-  };
-  struct PartialStore {
-    static constexpr StoreSpec value = spec.partial_store;
-  };
-  struct Epilogue {
-    static constexpr EpilogueSpec value = spec.epilogue;
   };
   using Sums = WarpgroupSums<Number<spec.type>, spec.slabs, spec.tile_y, spec.x_tile.run, spec.swap>;
 
@@ -47,6 +42,7 @@ class WarpgroupGemm {
     // The shuffle tells the compiler that the whole warp agrees.
     const u32 warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
     if (threadIdx.x < map_count) prefetch_map(maps_ + threadIdx.x);
+    if (spec.cluster_parts > 1 && threadIdx.x == warp_threads) cluster_sum().initialize(spec.consumers);
     ring_.initialize(4 * spec.warpgroups);
     constexpr bool trade = spec.consumer_registers > spec.entry_registers;
     if (warp < 4 * spec.consumers) {
@@ -69,6 +65,10 @@ class WarpgroupGemm {
   static TW_DEVICE u32 rank() { return blockIdx.x % spec.sharers; }
   static TW_DEVICE u32 first_index() { return blockIdx.x / spec.sharers; }
   static TW_DEVICE u32 index_step() { return gridDim.x / spec.sharers; }
+  static TW_DEVICE u32 part() { return blockIdx.x % spec.cluster_parts; }
+  static TW_DEVICE ClusterSum<Store, sum_type(spec.type), spec.cluster_parts> cluster_sum() {
+    return {shared_base() + spec.inbox_barrier_offset, part()};
+  }
   TW_DEVICE u32 x_tile() const { return shared_base() + ring_.slot() * spec.stage_bytes; }
   TW_DEVICE u32 y_tile() const { return x_tile() + spec.x_tile.bytes; }
 
@@ -109,7 +109,7 @@ class WarpgroupGemm {
   TW_DEVICE void consume(u32 consumer) {
     const u32 team = spec.teams == 1 ? 0 : consumer / spec.warpgroups;
     const u32 own_x = consumer % spec.warpgroups * spec.slabs * slab_rows;
-    const WarpgroupTeam<spec.epilogue.out_bytes> storers{consumer_barrier + consumer, maps_ + map_count - 1};
+    const WarpgroupTeam<spec.store.out_bytes> storers{consumer_barrier + consumer, maps_ + map_count - 1};
     const TileStore<Store> store(parameters_.epilogue, shape_.c,
                                  shared_base() + spec.staging_offset + consumer * spec.store.piece_bytes,
                                  shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes);
@@ -118,10 +118,10 @@ class WarpgroupGemm {
          index += spec.teams * index_step()) {
       const Job next = job(index);
       const u32 x = next.first_x + own_x;
-      const u32 matrix = spec.cluster_split ? next.work.batch : next.work.batch * shape_.order.splits + next.work.split;
+      const u32 matrix = spec.cluster_parts > 1 ? next.work.batch : next.work.batch * shape_.order.basis.splits + next.work.split;
       const Origin origin{matrix, spec.swap ? next.first_y : x, spec.swap ? x : next.first_y};
       if (index < spec.teams * index_step()) follow_previous_kernel();
-      if constexpr (!spec.cluster_split) store.prepare(origin, storers.thread);
+      store.prepare(origin, storers.thread);
 
       // A barrier tells only two phases apart, so a team must not wait on the ring before its turn.
       if (spec.teams > 1 && index != first_index()) {
@@ -138,15 +138,9 @@ class WarpgroupGemm {
       for (auto& slab : sums.slabs) Wgmma::pin(slab);
       ring_.release(last_slot);
 
-      if constexpr (spec.cluster_split) {
-        sync_named(turn_barrier, consumer_threads);  // All have left the ring, which now takes the sums.
-        finish_in_cluster<Epilogue, PartialStore>(sums, shared_base() + consumer * spec.partial_store.piece_bytes,
-                                                  parameters_.epilogue, shape_.c, origin, next.work.split,
-                                                  shape_.order.splits);
-        break;  // Such a launch has a block for every job.
-      } else {
-        store.finish(sums, origin, storers);
-      }
+      if constexpr (spec.cluster_parts > 1) cluster_sum().add_up(sums, shared_base() + consumer * spec.inbox_bytes);
+      store.template finish<spec.cluster_parts>(sums, origin, storers, part());
+      if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a block for every job.
     }
     if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
   }

@@ -5,10 +5,13 @@
 
 namespace tilewright {
 
-/// Up to a word of global memory. `bytes` is in [0, 16]; whatever follows them reads as zero.
+/// Up to a word of global memory. `bytes` is in [0, 16]; whatever follows them reads as zero, and so does a span
+/// that does not exist. Keeping the two apart lets the words of one column share their shifts and masks.
 struct Span {
   u64 address;
   int bytes;
+  bool exists = true;
+  u32 skip = u32(address) % word_bytes;  // Worth giving where it is known to repeat.
 };
 
 /// The bytes of a word that starts `elements_left` elements before the end of its row.
@@ -41,19 +44,17 @@ template <int Align>
 class PendingWord {
  public:
   TW_DEVICE void start(Span span) {
-    const u32 skip = skip_of<Align>(span.address);
-    low_ = load_global<word_bytes>(span.address - skip, span.bytes > 0);
+    const u32 skip = skip_of<Align>(span.skip);
+    low_ = load_global<word_bytes>(span.address - skip, span.exists && span.bytes > 0);
     if constexpr (Align < word_bytes) {
-      high_ = load_global<word_bytes>(span.address - skip + word_bytes, skip + span.bytes > word_bytes);
+      high_ = load_global<word_bytes>(span.address - skip + word_bytes, span.exists && skip + span.bytes > word_bytes);
     }
   }
 
   TW_DEVICE Word value(Span span) const {
-    Word word = shift_words<Align>(low_, high_, skip_of<Align>(span.address));
-    if (span.bytes % word_bytes != 0) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) word.reg[i] &= __funnelshift_lc(~0U, 0, max_of(span.bytes - 4 * i, 0) * 8);
-    }
+    Word word = shift_words<Align>(low_, high_, skip_of<Align>(span.skip));
+    #pragma unroll
+    for (int i = 0; i < 4; ++i) word.reg[i] &= __funnelshift_lc(~0U, 0, max_of(span.bytes - 4 * i, 0) * 8);
     return word;
   }
 
@@ -77,7 +78,7 @@ TW_DEVICE void copy_word_async(u32 to, Span span) {
 #pragma unroll
   for (int byte = 0; byte < word_bytes; byte += Align) {
     const int valid_bytes = Align == word_bytes ? span.bytes : clamp_to(span.bytes - byte, 0, Align);
-    copy_async<Align>(to + byte, span.address + byte, valid_bytes);
+    copy_async<Align>(to + byte, span.address + byte, span.exists ? valid_bytes : 0);
   }
 }
 

@@ -39,9 +39,7 @@ TW_DEVICE void give_registers() {
 
 // Clusters. Threads that have exited count as arrived.
 
-TW_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
-/// As sync_cluster(), but orders no memory, and so does not wait for this thread's stores to land.
+/// Orders no memory, and so does not wait for this thread's stores to land.
 TW_DEVICE void meet_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
@@ -52,13 +50,12 @@ TW_DEVICE u32 in_block(u32 address, u32 rank) {
   return address;
 }
 
-TW_DEVICE Word load_cluster(u32 address) {
-  Word data;
-  asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(data.reg[0]), "=r"(data.reg[1]), "=r"(data.reg[2]), "=r"(data.reg[3])
-               : "r"(address)
+/// Stores a word in block `rank`, and counts its bytes on that block's `barrier`.
+TW_DEVICE void send_to_block(u32 rank, u32 address, Word data, u32 barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   in_block(address, rank)),
+               "r"(data.reg[0]), "r"(data.reg[1]), "r"(data.reg[2]), "r"(data.reg[3]), "r"(in_block(barrier, rank))
                : "memory");
-  return data;
 }
 
 // Barriers in shared memory.

@@ -1,5 +1,8 @@
 // Integer helpers for host and device. Everything under spec/ compiles as both, so that a size or a
-// layout has one definition. In a spec, the fields with initializers are derived from those without.
+// layout has one definition.
+//
+// A `Basis` holds what was chosen, and the struct that extends it what follows from that. They cannot be one
+// aggregate: NVRTC 13.0 fails to evaluate an aggregate's default initializers once one has called a function.
 #pragma once
 
 #include "tilewright/types.hpp"

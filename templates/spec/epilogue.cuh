@@ -14,9 +14,6 @@ struct EpilogueSpec {
   bool bias, residual, intermediate;
   Activation activation;
   int align_bytes;  // Every row of the output starts and ends on a multiple of this, at most 16.
-
-  int out_bytes = bytes_of(out);
-  int column_bytes = rule == Rule::requantize ? 16 : bias ? 4 : 0;  // What the rule keeps per column.
 };
 
 /// Stores sums as they are, in aligned rows.
@@ -25,20 +22,30 @@ constexpr EpilogueSpec partial_sums_spec(Type input) {
 }
 
 /// A team of threads stores its tile of sums in pieces, each staged in shared memory as rows of the output.
-struct StoreSpec {
+struct StoreBasis {
   EpilogueSpec epilogue;
   int threads, rows, cols, piece_rows, piece_cols;
   int row_run;  // Staged row 8 i + g is row spread(8, row_run, i, g) of the piece.
   bool by_tma;
+};
 
-  int used_row_bytes = piece_cols * epilogue.out_bytes;
+struct StoreSpec : StoreBasis {
+  constexpr explicit StoreSpec(StoreBasis basis) : StoreBasis(basis) {}
+
+  int out_bytes = bytes_of(epilogue.out);
+  int column_bytes = epilogue.rule == Rule::requantize ? 16 : epilogue.bias ? 4 : 0;  // What the rule keeps per column.
+  int used_row_bytes = piece_cols * out_bytes;
+  int align_bytes = power_of_two_in(used_row_bytes, epilogue.align_bytes);
+  int pieces_down = rows / piece_rows;
+  int pieces_across = cols / piece_cols;
+  int pieces = pieces_down * pieces_across;
   // TMA writes whole panels. Threads read along rows, which is free of bank conflicts in wide panels only.
   int row_bytes = by_tma ? used_row_bytes
                          : round_up(used_row_bytes, used_row_bytes > 64 ? 128 : used_row_bytes > 32 ? 64 : 32);
   int piece_bytes = round_up(piece_rows * row_bytes, 1024);
   // Where rows are staged out of order, a TMA box is eight of them, and steps over the others.
   int box_rows = row_run == 1 ? piece_rows : 8;
-  int columns_bytes = cols * epilogue.column_bytes;
+  int columns_bytes = cols * column_bytes;
 };
 
 /// The quantization of one output channel, as it lies in device memory.

@@ -12,10 +12,14 @@ constexpr bool uses_tensor_cores(Instruction instruction) {
 }
 
 /// One operand's share of a stage, which keeps the orientation that it has in global memory.
-struct StageTile {
+struct StageBasis {
   OperandSpec operand;
   int extent, depth_bytes, element_bytes, threads;
   bool prefer_async, tensor_cores;
+};
+
+struct StageTile : StageBasis {
+  constexpr explicit StageTile(StageBasis basis) : StageBasis(basis) {}
 
   int rows = operand.k_major ? extent : depth_bytes / element_bytes;
   int row_bytes = operand.k_major ? depth_bytes : extent * element_bytes;
@@ -27,18 +31,22 @@ struct StageTile {
   int passes = ceil_div(rows, rows_per_pass);
   bool feasible = row_bytes % word_bytes == 0 && row_words <= threads;
   bool async = prefer_async && operand.align_bytes >= async_align_bytes;
-  int registers = async ? 0 : passes * (operand.align_bytes == word_bytes ? 4 : 8);
+  int registers = async ? 0 : 4 + passes * (operand.align_bytes == word_bytes ? 4 : 8);
   /// How many neighbours along the extent one lane's fragment holds.
   int run = operand.k_major ? 1 : !tensor_cores ? 4 : element_bytes == 2 ? 1 : 2;
 };
 
-struct WarpSpec {
+struct WarpBasis {
   Type type;
   Instruction instruction;
   OperandSpec a, b;
   int tile_m, tile_n, depth_bytes, warps_m, warps_n, stages;
   bool async;
   EpilogueSpec epilogue;
+};
+
+struct WarpSpec : WarpBasis {
+  constexpr explicit WarpSpec(WarpBasis basis) : WarpBasis(basis) {}
 
   int element_bytes = bytes_of(type);
   int depth = depth_bytes / element_bytes;
@@ -47,8 +55,8 @@ struct WarpSpec {
   int warp_m = tile_m / warps_m;
   int warp_n = tile_n / warps_n;
   bool tensor_cores = uses_tensor_cores(instruction);
-  StageTile a_tile{a, tile_m, depth_bytes, element_bytes, threads, async, tensor_cores};
-  StageTile b_tile{b, tile_n, depth_bytes, element_bytes, threads, async, tensor_cores};
+  StageTile a_tile{{a, tile_m, depth_bytes, element_bytes, threads, async, tensor_cores}};
+  StageTile b_tile{{b, tile_n, depth_bytes, element_bytes, threads, async, tensor_cores}};
 
   // A step is the depth of one set of fragments. A scalar core reads K-major rows 8 bytes at a time.
   int step_bytes = tensor_cores ? 32 : a.k_major || b.k_major ? 8 : 4;
@@ -57,14 +65,14 @@ struct WarpSpec {
   int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
   int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers + 24;
 
-  StoreSpec store{.epilogue = epilogue,
+  StoreSpec store{{.epilogue = epilogue,
                   .threads = warp_threads,
                   .rows = warp_m,
                   .cols = warp_n,
                   .piece_rows = 8 * max_of(a_tile.run, 2),
                   .piece_cols = warp_n,
                   .row_run = a_tile.run,
-                  .by_tma = false};
+                  .by_tma = false}};
   // Shared memory: the ring, which the staged output later overwrites, then each warp's columns.
   int stage_bytes = a_tile.bytes + b_tile.bytes;
   int columns_offset = max_of(stages * stage_bytes, warps * store.piece_bytes);

@@ -25,9 +25,13 @@ constexpr bool is_stacked(Strides strides) { return strides.batch_bytes % word_b
 /// TMA needs 16-byte strides. Rows with another pitch fall into `classes` (row modulo classes), each of
 /// which has such a stride and a tensor map of its own. A class's box is one word wider than the stage,
 /// because its rows start part of the way into a word.
-struct BoxTile {
+struct BoxBasis {
   OperandSpec operand;
   int extent, element_bytes, classes;
+};
+
+struct BoxTile : BoxBasis {
+  constexpr explicit BoxTile(BoxBasis basis) : BoxBasis(basis) {}
 
   bool ragged = operand.align_bytes < word_bytes;
   int rows = operand.k_major ? extent : wgmma_stage_bytes / element_bytes;
@@ -44,7 +48,12 @@ struct BoxTile {
   int run = ragged ? min_of(classes, 8) : needs_registers ? 2 : 1;
 };
 
-struct WarpgroupSpec {
+/// Room for the other blocks' parts of the pieces that one warpgroup owns. See warpgroup/cluster_sum.cuh.
+constexpr int cluster_inbox_bytes(StoreSpec store, int blocks) {
+  return ceil_div(store.pieces, blocks) * (blocks - 1) * store.piece_rows * store.piece_cols * 4;
+}
+
+struct WarpgroupBasis {
   Type type;
   bool swap;
   OperandSpec x, y;
@@ -53,8 +62,12 @@ struct WarpgroupSpec {
   int teams;       // Two teams take tiles in turns, so that one stores while the other multiplies.
   int blocks_per_sm, passes, stages;
   Multicast multicast;
-  bool cluster_split;
+  int cluster_parts;  // Blocks of a cluster that split the sum among them.
   EpilogueSpec epilogue;
+};
+
+struct WarpgroupSpec : WarpgroupBasis {
+  constexpr explicit WarpgroupSpec(WarpgroupBasis basis) : WarpgroupBasis(basis) {}
 
   int element_bytes = bytes_of(type);
   int depth = wgmma_stage_bytes / element_bytes;
@@ -62,38 +75,31 @@ struct WarpgroupSpec {
   int consumers = warpgroups * teams;
   int threads = (consumers + 1) * warpgroup_threads;
   int slabs = tile_x / warpgroups / slab_rows;  // Of one warpgroup.
-  BoxTile x_tile{x, tile_x, element_bytes, x_classes};
-  BoxTile y_tile{y, tile_y, element_bytes, 1};
+  BoxTile x_tile{{x, tile_x, element_bytes, x_classes}};
+  BoxTile y_tile{{y, tile_y, element_bytes, 1}};
 
   // Passes divide a warpgroup's tile into slabs first, then along y.
   int piece_x = passes == 1 ? slabs * slab_rows : slab_rows;
   int piece_y = tile_y / max_of(passes / slabs, 1);
-  StoreSpec store{.epilogue = epilogue,
+  StoreSpec store{{.epilogue = epilogue,
                   .threads = warpgroup_threads,
                   .rows = swap ? tile_y : slabs * slab_rows,
                   .cols = swap ? slabs * slab_rows : tile_y,
                   .piece_rows = swap ? piece_y : piece_x,
                   .piece_cols = swap ? piece_x : piece_y,
                   .row_run = swap ? 1 : x_tile.run,
-                  .by_tma = !cluster_split && epilogue.align_bytes == word_bytes &&
-                            (swap || piece_y * epilogue.out_bytes % 32 == 0)};
-  /// Under `cluster_split` a warpgroup leaves its whole tile of sums in the ring's memory.
-  StoreSpec partial_store{.epilogue = partial_sums_spec(type),
-                          .threads = warpgroup_threads,
-                          .rows = store.rows,
-                          .cols = store.cols,
-                          .piece_rows = store.rows,
-                          .piece_cols = store.cols,
-                          .row_run = store.row_run,
-                          .by_tma = false};
+                  .by_tma = epilogue.align_bytes == word_bytes &&
+                            (swap || piece_y * bytes_of(epilogue.out) % 32 == 0)}};
+  int inbox_bytes = cluster_inbox_bytes(store, cluster_parts);
 
-  // Shared memory: the ring, each consumer's staging buffer, each consumer's columns, the barriers.
+  // Shared memory: the ring, which the inboxes later overwrite; each consumer's staging buffer; each consumer's
+  // columns; the ring's barriers, and that of the inboxes.
   int stage_bytes = x_tile.bytes + y_tile.bytes;
-  int staging_offset = stages * stage_bytes;
-  int columns_offset = cluster_split ? max_of(staging_offset, consumers * partial_store.piece_bytes)
-                                     : staging_offset + consumers * store.piece_bytes;
+  int staging_offset = max_of(stages * stage_bytes, consumers * inbox_bytes);
+  int columns_offset = staging_offset + consumers * store.piece_bytes;
   int barriers_offset = columns_offset + consumers * store.columns_bytes;
-  int shared_bytes = barriers_offset + 16 * stages;
+  int inbox_barrier_offset = barriers_offset + 16 * stages;
+  int shared_bytes = inbox_barrier_offset + 8;
 
   // All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
   int entry_registers = min_of(65536 / blocks_per_sm / threads / 8 * 8, 232);

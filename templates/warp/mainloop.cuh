@@ -1,7 +1,8 @@
 // The one mainloop of the `warp` family, and the epilogue behind it.
 //
-// While a stage is multiplied, the one `stages - 1` ahead is loaded. Fragments run one step ahead of the
-// multiplication, across the barrier too, so the last step of a stage hides the first loads of the next.
+// While a stage is multiplied, the one `stages - 1` ahead is loaded. The multiplication runs one step behind the
+// fragments, across the barrier too, so the last step of a stage hides the first loads of the next. That step
+// stands at the top of the loop, because ptxas would otherwise move it above the barrier.
 #pragma once
 
 #include "templates/epilogue/tile_store.cuh"
@@ -13,7 +14,7 @@ template <class K, class Core, class CopyA, class CopyB>
 TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
   constexpr WarpSpec spec = K::spec;
   // With room to spare, copies are spread over the steps rather than queued at once.
-  constexpr int shares = spec.stages > 2 ? spec.steps - 1 : 1;
+  constexpr int shares = spec.stages > 2 ? spec.steps / 2 : 1;
   const u32 ring = shared_base();
   const auto start = [&](u32 slot, int share, int of) {
     a.start(ring + slot, share, of);
@@ -22,39 +23,40 @@ TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
   const auto finish = [&](u32 slot) {
     a.finish(ring + slot);
     b.finish(ring + slot + spec.a_tile.bytes);
+    commit_copies();
+    // The next loads into registers go between two barriers. Any earlier they would need registers of their own,
+    // and any later ptxas would move them down to their use.
+    if constexpr (!K::spec.a_tile.async || !K::spec.b_tile.async) __syncwarp();
+    a.prime();
+    b.prime();
   };
 
+  a.prime();
+  b.prime();
 #pragma unroll 1
   for (int stage = 0; stage < spec.stages - 1; ++stage) {
     start(stage * spec.stage_bytes, 0, 1);
     finish(stage * spec.stage_bytes);
-    commit_copies();
   }
-  wait_for_copies<spec.stages - 2>();
-  __syncthreads();
 
   u32 reading = 0;
   u32 writing = (spec.stages - 1) * spec.stage_bytes;
-  typename Core::Fragments fragments[2];
-  core.load(fragments[0], ring, ring + spec.a_tile.bytes, 0);
+  typename Core::Fragments fragments[2] = {};
 #pragma unroll 1
   for (int stage = 0; stage < stages; ++stage) {
+    wait_for_copies<spec.stages - 2>();
+    __syncthreads();  // This stage is complete, and all have read the last one, which refills now.
 #pragma unroll
     for (int step = 0; step < spec.steps; ++step) {
-      if (step == spec.steps - 1) {
-        finish(writing);
-        commit_copies();
-        wait_for_copies<spec.stages - 2>();
-        __syncthreads();  // The next stage is complete, and all have read this one, which refills next.
-        writing = reading;
-        reading = reading == (spec.stages - 1) * spec.stage_bytes ? 0 : reading + spec.stage_bytes;
-      }
-      core.load(fragments[(step + 1) % 2], ring + reading, ring + reading + spec.a_tile.bytes,
-                (step + 1) % spec.steps);
+      core.load(fragments[step % 2], ring + reading, ring + reading + spec.a_tile.bytes, step);
       if (step < shares) start(writing, step, shares);
-      core.multiply(fragments[step % 2]);
+      core.multiply(fragments[(step + 1) % 2]);
     }
+    finish(writing);
+    writing = reading;
+    reading = reading == (spec.stages - 1) * spec.stage_bytes ? 0 : reading + spec.stage_bytes;
   }
+  core.multiply(fragments[1]);
   wait_for_copies<0>();
   __syncthreads();  // The epilogue takes over the ring's memory.
 }

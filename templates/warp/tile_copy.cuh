@@ -23,15 +23,20 @@ class TileCopy {
   template <class... Arguments>
   TW_DEVICE explicit TileCopy(const Arguments&... arguments) : loader_(row(), byte(), arguments...) {}
 
-  /// Starts share `share` of `shares` of the stage's loads. Loads into registers all start with the first.
-  TW_DEVICE void start(u32 tile, int share, int shares) {
+  /// Starts loading the loader's stage into registers, unless cp.async will copy it.
+  TW_DEVICE void prime() {
+#pragma unroll
+    for (int pass = 0; pass < spec.passes && !spec.async; ++pass) {
+      if (takes_part(pass)) pending_[pass].start(span(pass));
+    }
+  }
+
+  /// Starts share `share` of `shares` of the stage's cp.async copies.
+  TW_DEVICE void start(u32 tile, int share, int shares) const {
 #pragma unroll
     for (int pass = 0; pass < spec.passes; ++pass) {
-      if (share != (spec.async ? pass * shares / spec.passes : 0) || !takes_part(pass)) continue;
       if constexpr (spec.async) {
-        copy_word_async<align_bytes>(place(tile, pass), span(pass));
-      } else {
-        pending_[pass].start(span(pass));
+        if (share == pass * shares / spec.passes && takes_part(pass)) copy_word_async<align_bytes>(place(tile, pass), span(pass));
       }
     }
   }

@@ -1,7 +1,7 @@
 // wgmma's sums as the `Sums` of a TileStore, and the team that stores them.
 #pragma once
 
-#include "templates/epilogue/split_sum.cuh"
+#include "templates/epilogue/tile_store.cuh"
 #include "templates/ptx/hopper.cuh"
 #include "templates/spec/warpgroup.cuh"
 
@@ -26,7 +26,7 @@ struct WarpgroupSums {
   u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * 2;
   Sum slabs[Slabs][Width / 2];
 
-  TW_DEVICE Sum at(int i, int j) const {
+  TW_DEVICE Sum& at(int i, int j) {
     const int x = Swap ? j : i;
     const int y = Swap ? i : j;
     return slabs[x / 2][y / 2 * 4 + x % 2 * 2 + y % 2];
@@ -61,29 +61,5 @@ struct WarpgroupTeam {
     commit_box_stores();
   }
 };
-
-/// Ends a sum that is split over the blocks of a cluster. Each warpgroup leaves its part in `buffer`, and then
-/// finishes its block's share of the tile from everyone's. `E::value` is the EpilogueSpec, and `S::value` the
-/// StoreSpec of the parts.
-template <class E, class S, class Sums>
-TW_DEVICE void finish_in_cluster(const Sums& sums, u32 buffer, const EpilogueArguments& arguments,
-                                 const OutputShape& shape, Origin tile, u32 rank, u32 blocks) {
-  constexpr StoreSpec spec = S::value;
-  constexpr u32 row_words = spec.cols / 4;
-  TileStore<S>(arguments, shape, buffer, 0).stage(sums, 0, 0);
-  sync_cluster();
-#pragma unroll 1
-  for (u32 word = rank * warpgroup_threads + threadIdx.x % warpgroup_threads; word < spec.rows * row_words;
-       word += blocks * warpgroup_threads) {
-    const u32 slot = word / row_words;
-    const Origin at{tile.batch, tile.row + spread(8, spec.row_run, slot / 8, slot % 8), tile.col + word % row_words * 4};
-    if (at.row >= u32(shape.rows) || at.col >= u32(shape.cols)) continue;
-    const u32 place = buffer + TileStore<S>::Tile::offset(slot, word % row_words * word_bytes);
-    finish_split_sum<E, spec.epilogue.out>(arguments, shape, at, blocks,
-                                           [&](u32 part) { return load_cluster(in_block(place, part)); });
-  }
-  __syncwarp();
-  meet_cluster();  // A block's shared memory must outlive its readers.
-}
 
 }  // namespace tilewright

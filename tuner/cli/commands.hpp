@@ -24,6 +24,7 @@ struct Options {
   Effort effort = Effort::normal;
   int warmup = 1;
   bool force = false;
+  bool trials = false;
   std::string config;  // A pattern.
   std::size_t top = SIZE_MAX;
   bool brief = false;

@@ -33,6 +33,7 @@ class Program {
         ->transform(CLI::CheckedTransformer(efforts_, CLI::ignore_case).description(""))
         ->type_name("quick|normal|exhaustive");
     tune->add_flag("--force", options_.force, "Tune again what is tuned already");
+    tune->add_flag("--trials", options_.trials, "Also give the rough time of every candidate")->needs("--json");
     add_timing(tune);
 
     CLI::App* bench = with_workloads(command("bench", "Time what the runtime would launch", run_bench));

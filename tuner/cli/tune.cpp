@@ -56,7 +56,10 @@ bool run_tune(const Options& options) {
                                    {options.effort, options.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }});
     Json row = tuned_row(named, result.plan.config(), Source::tuned, result.time_us);
     const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
-    row.update({{"candidates", result.candidates}, {"tuning_s", double(elapsed.count()) / 1000}});
+    row.update({{"candidates", result.trials.size() + result.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
+    if (options.trials) {
+      for (const Trial& trial : result.trials) row["trials"][trial.config] = std::round(trial.time_us * 1000) / 1000;
+    }
     if (!result.failures.empty()) row["failures"] = result.failures;
     results.print(row);
     return result.failures.empty();

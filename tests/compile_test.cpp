@@ -1,0 +1,92 @@
+// NVRTC compiles, with no GPU. For wgmma, TMA and clusters this is all that can be checked without one.
+#include <gmock/gmock.h>
+
+#include "generator/gemm/families.hpp"
+#include "generator/problem.hpp"
+#include "runtime/nvrtc.hpp"
+#include "tests/support.hpp"
+#include "tuner/operands.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+/// Returns the logs.
+std::string compile_all(const Problem& problem, const Config& config, const Target& target) {
+  std::string logs;
+  for (const Launch& launch : lower(problem, config, target).launches) {
+    const Compilation result = compile(launch.kernel, target.device.architecture);
+    EXPECT_THAT(result.ptx, Not(HasSubstr("ld.global.nc"))) << "it could be moved above griddepcontrol.wait";
+    EXPECT_EQ(result.ptx.find("griddepcontrol.wait") != std::string::npos, target.device.architecture >= 90);
+    EXPECT_THAT(result.log, Not(HasSubstr("warning")));
+    logs += result.log;
+  }
+  return logs;
+}
+
+void expect_clean(const Problem& problem, const Config& config, const Target& target) {
+  SCOPED_TRACE(describe(problem) + " --config " + name_of(config));
+  const std::string logs = compile_all(problem, config, target);
+  EXPECT_THAT(logs, Not(HasSubstr("Performance Loss")));  // Serialized wgmma, or an ignored setmaxnreg.
+  EXPECT_THAT(logs, Not(testing::ContainsRegex("[1-9][0-9]* bytes spill")));
+}
+
+class Architectures : public testing::TestWithParam<const char*> {};
+
+TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
+  const Target gpu = target(GetParam());
+  for (const char* words : {"type=f16 m=4096 n=4096 k=4096 trans_b=true", "type=bf16 m=16 n=512 k=50000", "type=s8 m=197 n=64 k=197 batch=384",
+                            "type=f32 m=1024 n=1024 k=1024", "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
+    const Problem gemm = problem(std::string("gemm ") + words);
+    expect_clean(gemm, config("*", gemm, gpu), gpu);
+  }
+}
+
+TEST_P(Architectures, CompileRandomConfigs) {
+  std::mt19937 random(device_named(GetParam()).architecture);
+  const Target gpu = target(GetParam());
+  for (int i = 0; i < 10; ++i) {
+    const Problem gemm = random_problem(random, 600);
+    EXPECT_THAT(compile_all(gemm, random_config(random, gemm, gpu), gpu), Not(HasSubstr("Performance Loss")));
+  }
+  EXPECT_FALSE(compile(reference_kernel("reference_fill"), gpu.device.architecture).image.empty());
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Architectures, testing::Values("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"));
+
+TEST(Compile, AnArchitectureNewerThanNvrtcGetsPtx) {
+  const Target future = target("sm_990");
+  const Problem gemm = problem("gemm type=f16 m=512 n=512 k=512");
+  const Config chosen = config("*", gemm, future);
+  EXPECT_TRUE(std::holds_alternative<WarpConfig>(chosen.kernel));
+  EXPECT_THAT(compile(lower(gemm, chosen, future).launches.front().kernel, 990).image, HasSubstr(".entry gemm_warp"));
+}
+
+TEST(Compile, AnErrorCarriesTheLog) {
+  const auto broken = [] { compile({"broken", "int x = undeclared_name;"}, 80); };
+  EXPECT_THAT(broken, testing::ThrowsMessage<Error>(HasSubstr("identifier \"undeclared_name\" is undefined")));
+}
+
+class WarpgroupTiles : public testing::TestWithParam<const char*> {};
+
+TEST_P(WarpgroupTiles, CompileWithoutSpillsOrSerializedWgmma) {
+  const Target h100 = target("h100");
+  const Problem gemm = problem(GetParam());
+  std::vector<WarpgroupTile> left = warpgroup_tiles();
+  for (const auto& [config, predicted_us] : matching("warpgroup-*", gemm, h100)) {
+    if (std::erase(left, std::get<WarpgroupConfig>(config.kernel).tile) != 0) expect_clean(gemm, config, h100);
+  }
+  EXPECT_LT(left.size(), 4U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Problems, WarpgroupTiles,
+                         testing::Values("gemm type=f16 m=4096 n=4096 k=4096 trans_b=true", "gemm type=bf16 m=256 n=256 k=8192 trans_a=true",
+                                         "gemm type=f16 m=2048 n=5001 k=768 trans_b=true", "gemm type=f16 m=8000 n=512 k=1761",
+                                         "gemm type=s8 m=4096 n=4096 k=4096", "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
+                                         "gemm type=f16 m=4096 n=4096 k=512 bias=true residual=true activation=gelu",
+                                         "gemm type=s8 out=s8 m=4096 n=4096 k=1024 trans_b=true bias=true"));
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,149 @@
+// A stand-in for libcuda.so.1 that describes an H100 and runs nothing, so that the runtime, the tuner and the
+// program can be tested without a GPU. Memory is only addresses, and reads back as zeros, so every result
+// "verifies"; a launch takes a time that depends on its shape alone.
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <string_view>
+
+namespace {
+
+thread_local int context_depth = 0;
+thread_local double clock_ms = 0;
+thread_local double capture_start_ms = 0;
+std::atomic<std::uint64_t> next_address = std::uint64_t{1} << 40;
+
+CUresult succeed() { return CUDA_SUCCESS; }
+
+CUresult make_handle(void** handle) {
+  *handle = &next_address;
+  return CUDA_SUCCESS;
+}
+
+template <int Value>
+CUresult give(int* value) {
+  *value = Value;
+  return CUDA_SUCCESS;
+}
+
+CUresult get_name(char* name, int size) {
+  std::strncpy(name, "NVIDIA H100 80GB HBM3", size);
+  return CUDA_SUCCESS;
+}
+
+CUresult get_attribute(int* value, CUdevice_attribute attribute) {
+  static const std::map<CUdevice_attribute, int> values{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+                                                        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                                        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+                                                        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 << 10},
+                                                        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
+                                                        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+                                                        {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 50 << 20},
+                                                        {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
+                                                        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
+                                                        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120}};
+  *value = values.at(attribute);
+  return CUDA_SUCCESS;
+}
+
+CUresult get_context_device(int* device) { return context_depth > 0 ? give<0>(device) : CUDA_ERROR_INVALID_CONTEXT; }
+
+template <int Change>
+CUresult change_context() {
+  context_depth += Change;
+  return CUDA_SUCCESS;
+}
+
+CUresult allocate(std::uint64_t* address, std::size_t bytes) {
+  if (bytes > std::size_t{80} << 30) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = next_address.fetch_add((bytes + 511) / 256 * 256);
+  return CUDA_SUCCESS;
+}
+
+CUresult copy_to_host(void* to, std::uint64_t /*from*/, std::size_t bytes) {
+  std::memset(to, 0, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult launch(const CUlaunchConfig* config) {
+  clock_ms += 1e-3 * (2 + (config->gridDimX * 7 + config->sharedMemBytes / 1024) % 13);
+  return context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+// An event is a time, and a graph a duration.
+CUresult make_time(double** time) {
+  *time = new double(0);
+  return CUDA_SUCCESS;
+}
+CUresult destroy_time(const double* time) {
+  delete time;
+  return CUDA_SUCCESS;
+}
+CUresult record_event(double* event) {
+  *event = clock_ms;
+  return CUDA_SUCCESS;
+}
+CUresult get_elapsed(float* elapsed_ms, const double* start, const double* end) {
+  *elapsed_ms = float(*end - *start);
+  return CUDA_SUCCESS;
+}
+CUresult begin_capture() { return record_event(&capture_start_ms); }
+CUresult end_capture(void* /*stream*/, double** graph) {
+  *graph = new double(clock_ms - capture_start_ms);
+  return CUDA_SUCCESS;
+}
+CUresult instantiate(double** executable, const double* graph) {
+  *executable = new double(*graph);
+  return CUDA_SUCCESS;
+}
+CUresult launch_graph(const double* executable) {
+  clock_ms += *executable;
+  return CUDA_SUCCESS;
+}
+
+CUresult get_error_string(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "an error of the fake driver";
+  return CUDA_SUCCESS;
+}
+
+template <class Function>
+void* erased(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+}  // namespace
+
+// Each function reads only the leading arguments that it needs.
+CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuint64_t /*flags*/,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  static const std::map<std::string_view, void*> functions{
+      {"cuGetErrorString", erased(get_error_string)},
+      {"cuDriverGetVersion", erased(give<13000>)},
+      {"cuDeviceGetCount", erased(give<1>)},
+      {"cuDeviceGetName", erased(get_name)},
+      {"cuDeviceGetAttribute", erased(get_attribute)},
+      {"cuDevicePrimaryCtxRetain", erased(make_handle)},
+      {"cuCtxGetDevice", erased(get_context_device)},
+      {"cuCtxPushCurrent", erased(change_context<1>)},
+      {"cuCtxPopCurrent", erased(change_context<-1>)},
+      {"cuMemAlloc", erased(allocate)},
+      {"cuMemcpyDtoHAsync", erased(copy_to_host)},
+      {"cuLaunchKernelEx", erased(launch)},
+      {"cuEventCreate", erased(make_time)},
+      {"cuEventDestroy", erased(destroy_time)},
+      {"cuEventRecord", erased(record_event)},
+      {"cuEventElapsedTime", erased(get_elapsed)},
+      {"cuStreamBeginCapture", erased(begin_capture)},
+      {"cuStreamEndCapture", erased(end_capture)},
+      {"cuGraphDestroy", erased(destroy_time)},
+      {"cuGraphInstantiateWithFlags", erased(instantiate)},
+      {"cuGraphExecDestroy", erased(destroy_time)},
+      {"cuGraphLaunch", erased(launch_graph)}};
+  const auto found = functions.find(symbol);
+  *pfn = found == functions.end() ? erased(succeed) : found->second;
+  return CUDA_SUCCESS;
+}

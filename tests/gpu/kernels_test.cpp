@@ -1,0 +1,110 @@
+// Kernels against the reference. Untuned choices are never checked at run time, so this covers the config space.
+#include <set>
+
+#include "generator/problem.hpp"
+#include "tests/gpu/support.hpp"
+#include "tuner/precompiler.hpp"
+#include "tuner/testbed.hpp"
+#include "tuner/tune.hpp"
+#include "tuner/workload.hpp"
+
+namespace tilewright::test {
+namespace {
+
+struct Batch {
+  Problem problem;
+  std::vector<Config> configs;
+};
+
+class Kernels : public GpuTest {
+ protected:
+  void expect_right(const std::vector<Batch>& batches) {
+    std::vector<Recipe> recipes;
+    for (const auto& [problem, configs] : batches) {
+      for (const Config& config : configs) recipes.push_back(lower(problem, config, gpu()));
+    }
+    ASSERT_FALSE(recipes.empty());
+    RecordProperty("configs", int(recipes.size()));
+    const Precompiler precompiler(context().state().compiler, recipes);
+    auto recipe = recipes.begin();
+    for (const auto& [problem, configs] : batches) {
+      Testbed testbed(machine(), problem);
+      for (const Config& config : configs) {
+        SCOPED_TRACE(describe(problem) + " --config " + name_of(config));
+        std::optional<std::string> fault;
+        ASSERT_NO_THROW(fault = testbed.check(*recipe++));
+        EXPECT_EQ(fault.value_or(""), "");
+      }
+    }
+  }
+
+  /// For each tile, instruction, pipeline and swap, one candidate, with its other knobs chosen at random.
+  Batch every_tile(const std::string& words, const std::string& pattern) {
+    Batch batch{problem(words), {}};
+    std::vector<Candidate> candidates = matching(pattern, batch.problem, gpu());
+    std::shuffle(candidates.begin(), candidates.end(), random_);
+    std::set<std::string> seen;
+    for (const auto& [config, predicted_us] : candidates) {
+      Config outline{config.kernel};
+      if (auto* kernel = std::get_if<WarpgroupConfig>(&outline.kernel)) *kernel = {kernel->tile, kernel->swap};
+      if (seen.insert(name_of(outline)).second) batch.configs.push_back(config);
+    }
+    return batch;
+  }
+
+  std::mt19937 random_{1};
+};
+
+TEST_F(Kernels, EveryWarpTile) {
+  expect_right({every_tile("gemm type=f16 m=264 n=520 k=840 trans_b=true", "warp-*"),
+                every_tile("gemm type=bf16 m=257 n=260 k=515 trans_a=true batch=2 bias=true", "warp-*"),
+                every_tile("gemm type=s8 m=272 n=304 k=1584 batch=2", "warp-*"),
+                every_tile("gemm type=f32 math=tf32 m=260 n=258 k=388 residual=true", "warp-*")});
+}
+
+// Each has more tiles than the GPU has blocks, or few enough to be split.
+TEST_F(Kernels, EveryWarpgroupTile) {
+  if (gpu().device.architecture != 90) GTEST_SKIP() << "needs sm_90";
+  std::vector<Batch> batches;
+  for (const char* words :
+       {"type=f16 m=520 n=776 k=1096 batch=24 trans_b=true", "type=bf16 m=264 n=280 k=4104 trans_a=true bias=true residual=true",
+        "type=f16 m=515 n=523 k=200 batch=40 trans_b=true residual=true", "type=f16 m=517 n=528 k=1093 batch=20",
+        "type=bf16 m=272 n=301 k=2051 trans_a=true trans_b=true bias=true", "type=s8 m=528 n=560 k=1168 batch=20",
+        "type=s8 m=517 n=523 k=1171 batch=20 trans_b=true", "type=s8 out=s8 m=528 n=560 k=2192 trans_a=true trans_b=true bias=true residual=true",
+        "type=f32 math=tf32 m=516 n=524 k=292 batch=20", "type=f32 math=tf32 m=260 n=261 k=1027 trans_b=true activation=gelu"}) {
+    batches.push_back(every_tile(std::string("gemm ") + words, "warpgroup-*"));
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, RandomProblems) {
+  std::vector<Batch> batches;
+  for (int i = 0; i < 160; ++i) {
+    Batch& batch = batches.emplace_back(Batch{random_problem(random_, i % 4 == 0 ? 1500 : 400), {}});
+    batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu()),
+                     random_config(random_, batch.problem, gpu())};
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
+  std::vector<Batch> batches;
+  for (const NamedProblem& each : read_workload(source_folder / "workloads/gemm-cases.json")) {
+    batches.push_back({each.problem, {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}), config("warp-*", each.problem, gpu())}});
+  }
+  expect_right(batches);
+}
+
+// Small enough to run under compute-sanitizer: see docs/architecture.md.
+TEST_F(Kernels, SampleForMemcheck) {
+  std::mt19937 random(2);
+  std::vector<Batch> batches;
+  for (int i = 0; i < 30; ++i) {
+    const Problem gemm = random_problem(random, 200);
+    batches.push_back({gemm, {random_config(random, gemm, gpu())}});
+  }
+  expect_right(batches);
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,54 @@
+// What the tests that need a GPU share.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <optional>
+
+#include "tests/support.hpp"
+#include "tilewright/tilewright.hpp"
+#include "tuner/machine.hpp"
+
+namespace tilewright::test {
+
+/// Skips, visibly, where there is no GPU. The context has a cache file of its own, which does not exist yet.
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      context_.emplace(ContextOptions{.cache = folder / "cache.json"});
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    machine_.emplace(context());
+  }
+
+  [[nodiscard]] const Context& context() const { return context_.value(); }
+  [[nodiscard]] const Target& gpu() const { return context().state().target; }
+  GpuMachine& machine() { return machine_.value(); }
+
+  template <class T>
+  T* to_gpu(const std::vector<T>& values) {
+    const u64 address = buffers_.emplace_back(machine().allocate(values.size() * sizeof(T))).address;
+    machine().write(address, values.data(), values.size() * sizeof(T));
+    return reinterpret_cast<T*>(address);
+  }
+
+  void* scratch(std::size_t bytes) { return reinterpret_cast<void*>(buffers_.emplace_back(machine().allocate(bytes)).address); }
+
+  template <class T>
+  std::vector<T> from_gpu(const T* pointer, std::size_t count) {
+    std::vector<T> values(count);
+    machine().read(values.data(), reinterpret_cast<u64>(pointer), count * sizeof(T));
+    return values;
+  }
+
+  TemporaryFolder folder;
+
+ private:
+  std::optional<Context> context_;
+  std::optional<GpuMachine> machine_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace tilewright::test
