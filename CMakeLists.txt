@@ -83,5 +83,11 @@ install(FILES cmake/tilewright-config.cmake "${PROJECT_BINARY_DIR}/tilewright-co
 
 if(TILEWRIGHT_BUILD_TESTS)
   enable_testing()
+  # Only the examples and the comparison with cuBLASLt need more of the toolkit than NVRTC.
+  find_package(CUDAToolkit QUIET)
+  if(CUDAToolkit_FOUND)
+    add_subdirectory(examples)
+  endif()
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

@@ -55,7 +55,6 @@ struct TensorMapRecipe {
   int box_cols, box_rows;
   int row_step;  // A box takes every row_step-th row.
   int swizzle_bytes;
-  int promotion_bytes;  // How much L2 fetches at once.
 };
 
 constexpr std::size_t max_parameter_bytes = 512;

@@ -55,10 +55,10 @@ std::string to_source(const GemmShape& shape) {
       .a = {}, .b = {},
       .c = {{.rows = {}, .cols = {}, .strides = {}}},
       .order = TileOrder({{.tiles_x = {}, .tiles_y = {}, .batch = {}, .splits = {}, .band = {}, .stages = {}}}),
-      .prefetch_stages = {}}})",
+      .prefetch = {{.a_bytes = {}, .b_bytes = {}}}}})",
                      shape.m, shape.n, shape.k, to_source(shape.a), to_source(shape.b), shape.c.rows, shape.c.cols,
                      to_source(shape.c.strides), order.tiles_x, order.tiles_y, order.batch, order.splits, order.band,
-                     order.stages, shape.prefetch_stages);
+                     order.stages, shape.prefetch.a_bytes, shape.prefetch.b_bytes);
 }
 
 std::string wgmma_definition(const WarpgroupSpec& spec) {

@@ -40,11 +40,10 @@ void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bi
                                    : map.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                                    : map.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                                             : CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  // Both enumerations count doublings: swizzles of 32, 64 and 128 bytes, promotions of 64, 128 and 256.
+  // The enumeration counts doublings: 32, 64 and 128 bytes.
   const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
-  const auto promotion = static_cast<CUtensorMapL2promotion>(std::bit_width(u32(map.promotion_bytes / 64)));
   driver().encode_tensor_map(&encoded, type, 3, reinterpret_cast<void*>(first - lead_bytes), sizes.data(), strides.data(),
-                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 

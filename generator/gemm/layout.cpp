@@ -47,9 +47,19 @@ Matrix repacked(Matrix matrix, Repack repack, Workspace& workspace) {
 u32 band_of(const Gemm& gemm, const Tiling& tiling, const Device& device) {
   const double square = std::sqrt(double(device.sm_count) * tiling.tile_y / tiling.tile_x / 2);
   const double cached = device.l2_bytes / 4.0 / (tiling.tile_x * double(std::max<i64>(gemm.k, 1)) * bytes_of(gemm.type));
-  double widest = std::max({square * 1.5, cached, 1.0});
-  if (const char* e = std::getenv("TW_BAND")) widest = std::max(1.0, square * atof(e));
+  const double widest = std::max({square * 1.5, cached, 1.0});
   return u32(ceil_div(tiling.tiles_x(), i64(std::ceil(double(tiling.tiles_x()) / widest))));
+}
+
+/// Only inputs that arrive within a few microseconds are worth fetching ahead; more would delay the first tiles.
+PrefetchSizes prefetch_sizes(const GemmLayout& layout, const Device& device) {
+  const auto bytes = [](const Matrix& matrix) {
+    const bool dense = matrix.span_bytes() <= matrix.data_bytes() * 5 / 4;
+    return dense && matrix.address.slot != Slot::workspace ? matrix.span_bytes() : 0;
+  };
+  if (const char* e = std::getenv("TW_PREFETCH")) return {u32(std::min<i64>(bytes(layout.a), i64(atoi(e)) << 20)), u32(std::min<i64>(bytes(layout.b), i64(atoi(e)) << 20))};
+  if (device.architecture < 90 || bytes(layout.a) + bytes(layout.b) > device.l2_bytes / 6) return {};
+  return {u32(bytes(layout.a)), u32(bytes(layout.b))};
 }
 
 }  // namespace
@@ -91,7 +101,7 @@ GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& t
                     .splits = u32(split_k),
                     .band = band_of(gemm, tiling, device),
                     .stages = u32(ceil_div(gemm.k, tiling.depth))}),
-          .prefetch_stages = 0};
+          .prefetch = prefetch_sizes(layout, device)};
 }
 
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape) {

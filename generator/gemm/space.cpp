@@ -40,8 +40,8 @@ class Space {
   std::vector<Candidate> list() && {
     for (const WarpConfig& kernel : warp_configs()) {
       if (!serves(kernel.instruction, gemm_.type, gemm_.math, target_.device)) continue;
-      // Scalar float kernels read four neighbours along the extent at once; the others read along k.
-      const bool by_ffma = kernel.instruction == Instruction::ffma;
+      // Scalar float kernels read four neighbours along the extent at once, if their tile divides like that.
+      const bool by_ffma = kernel.instruction == Instruction::ffma && kernel.tile.n % 16 == 0;
       const std::optional<bool> wants_k_major = bytes_of(gemm_.type) == 2 ? std::nullopt : std::optional(!by_ffma);
       for (const Config& config : with_repacks({kernel}, wants_k_major)) add_warp(config);
     }

@@ -43,8 +43,7 @@ std::vector<TensorMapRecipe> load_maps(const Matrix& matrix, const BoxTile& tile
                     .box_cols = tile.box_row_bytes / matrix.element_bytes,
                     .box_rows = tile.box_rows,
                     .row_step = 1,
-                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
-                    .promotion_bytes = std::getenv("TW_PROMO") ? atoi(std::getenv("TW_PROMO")) : 128});
+                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes});
   }
   return maps;
 }
@@ -61,8 +60,7 @@ TensorMapRecipe store_map(const Matrix& matrix, const StoreSpec& store) {
           .box_cols = panel_bytes / matrix.element_bytes,
           .box_rows = store.box_rows,
           .row_step = store.row_run,
-          .swizzle_bytes = panel_bytes,
-          .promotion_bytes = 0};
+          .swizzle_bytes = panel_bytes};
 }
 
 }  // namespace tilewright

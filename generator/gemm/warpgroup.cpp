@@ -63,9 +63,10 @@ const std::vector<WarpgroupTile>& warpgroup_tiles() {
       // Warpgroups that share a tile.
       {128, 256, 2}, {128, 224, 2}, {128, 192, 2}, {128, 160, 2}, {128, 128, 2}, {128, 96, 2}, {128, 64, 2},
       {128, 48, 2}, {128, 32, 2}, {192, 192, 3}, {192, 128, 3}, {256, 128, 2}, {256, 176, 2}, {256, 64, 2},
-      {64, 128, 1}, {64, 64, 1},
+      {64, 128, 1}, {64, 96, 1}, {64, 64, 1}, {64, 32, 1},
       // Two teams that take turns.
-      {128, 176, 1, 2}, {128, 128, 1, 2}, {128, 64, 1, 2}, {64, 256, 1, 2}, {64, 208, 1, 2}, {64, 128, 1, 2},
+      {128, 192, 1, 2}, {128, 176, 1, 2}, {128, 160, 1, 2}, {128, 128, 1, 2},
+      {128, 64, 1, 2}, {64, 256, 1, 2}, {64, 208, 1, 2}, {64, 128, 1, 2},
       {64, 64, 1, 2},
       // Half an SM, so that the next kernel can start up beside this one.
       {64, 128, 1, 1, 2}, {64, 64, 1, 1, 2}, {64, 48, 1, 1, 2}, {64, 32, 1, 1, 2}, {64, 16, 1, 1, 2},
@@ -165,9 +166,7 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
 
 Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
-  GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
-  shape.prefetch_stages = 2;
-  if (const char* e = std::getenv("TW_PREFETCH")) shape.prefetch_stages = atoi(e) < 0 ? -atoi(e) * spec.stages : atoi(e);
+  const GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
 
   // No more blocks than it takes to finish in the fewest rounds: the others would only compete for L2.
   const u32 jobs = shape.order.count;

@@ -24,11 +24,6 @@ class BoxOperand {
     batch_ = stacked || strides.batch_bytes == 0 ? 0 : batch;
   }
 
-  TW_DEVICE void prefetch(int stage) const {
-#pragma unroll
-    for (int i = 0; i < spec.boxes; ++i) prefetch_box(box(i, stage));
-  }
-
   /// Blocks that share the tile take turns to load its boxes for all of them.
   template <int Sharers>
   TW_DEVICE void load(u32 tile, int stage, u32 rank, u32 barrier) const {

@@ -7,6 +7,8 @@
 
 namespace tilewright {
 
+constexpr u32 early_blocks = 512;
+
 /// A word or a tile of an operand.
 struct RepackUnit {
   u32 batch, down, across;
@@ -24,11 +26,22 @@ TW_DEVICE Span source_word(const RepackOperand& operand, u32 batch, u32 row, u32
           bytes_in_word<ElementBytes>(cols_left), exists};
 }
 
+/// The first blocks start while the previous kernel ends, and can bring their words as far as L2 meanwhile.
+template <int Align, int Count, class SpanOf>
+TW_DEVICE void load_source(Word (&words)[Count], SpanOf span_of) {
+#pragma unroll
+  for (int i = 0; i < Count && blockIdx.x < early_blocks; ++i) {
+    if (const Span span = span_of(i); span.exists && span.bytes > 0) prefetch_to_l2(span.address);
+  }
+  follow_previous_kernel();
+  load_words<Align>(words, span_of);
+}
+
 template <int ElementBytes, int Align>
 TW_DEVICE void pad_block(const RepackOperand& operand, u32 block) {
   const auto index = [&](int i) { return (block * repack_words_per_thread + i) * helper_threads + threadIdx.x; };
   Word words[repack_words_per_thread];
-  load_words<Align>(words, [&](int i) {
+  load_source<Align>(words, [&](int i) {
     const RepackUnit unit(operand, index(i));
     return source_word<ElementBytes>(operand, unit.batch, unit.down, unit.across, index(i) < operand.units);
   });
@@ -50,7 +63,7 @@ TW_DEVICE void transpose_block(const RepackOperand& operand, u32 block) {
   const u32 first_col = unit.across * Tile::rows;
 
   Word rows[4];
-  load_words<Align>(rows, [&](int i) {
+  load_source<Align>(rows, [&](int i) {
     const u32 row = first_row + 4 * quad + i;
     return source_word<ElementBytes>(operand, unit.batch, row, unit.across * 8 + word, row < u32(operand.rows));
   });
@@ -80,7 +93,6 @@ TW_DEVICE void repack_block(const RepackOperand& operand, u32 block) {
 /// One launch serves both operands.
 template <class K>
 TW_DEVICE void repack_operands(const RepackParameters& parameters) {
-  follow_previous_kernel();
   if (blockIdx.x < parameters.a_blocks) {
     repack_block<K::a, K::element_bytes, K::a_align_bytes>(parameters.a, blockIdx.x);
   } else {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "templates/gemm/box_operand.cuh"
+#include "templates/parts/prefetch.cuh"
 #include "templates/ptx/wgmma.cuh"
 #include "templates/spec/gemm.cuh"
 #include "templates/warpgroup/cluster_sum.cuh"
@@ -41,11 +42,20 @@ class WarpgroupGemm {
   TW_DEVICE void run() {
     // The shuffle tells the compiler that the whole warp agrees.
     const u32 warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
-    if (threadIdx.x < map_count) prefetch_map(maps_ + threadIdx.x);
-    if (spec.cluster_parts > 1 && threadIdx.x == warp_threads) cluster_sum().initialize(spec.consumers);
-    ring_.initialize(4 * spec.warpgroups);
+    constexpr u32 warps = spec.threads / warp_threads;
+    if (elect_one()) {
+      ring_.initialize(4 * spec.warpgroups, warp, warps);
+      if (spec.cluster_parts > 1 && warp == warps - 1) cluster_sum().initialize(spec.consumers);
+      publish_barriers();
+#pragma unroll 1
+      for (u32 map = warps - 1 - warp; map < map_count; map += warps) prefetch_map(maps_ + map);
+    }
+    __syncthreads();
+    if constexpr (spec.sharers > 1) meet_cluster();  // No block may signal barriers that do not exist yet.
     constexpr bool trade = spec.consumer_registers > spec.entry_registers;
     if (warp < 4 * spec.consumers) {
+      prefetch_share(parameters_.a, shape_.prefetch.a_bytes, consumer_threads);
+      prefetch_share(parameters_.b, shape_.prefetch.b_bytes, consumer_threads);
       if constexpr (trade) take_registers<spec.consumer_registers>();
       consume(warp / 4);
     } else {
@@ -87,11 +97,6 @@ class WarpgroupGemm {
 
   TW_DEVICE void produce() {
     Job next = job(first_index());
-#pragma unroll 1
-    for (int i = 0; i < min_of(shape_.prefetch_stages, next.work.stages); ++i) {
-      next.x.prefetch(next.work.first_stage + i);
-      next.y.prefetch(next.work.first_stage + i);
-    }
     follow_previous_kernel();
 #pragma unroll 1
     for (u32 index = first_index(); index < shape_.order.count; index += index_step(), next = job(index)) {

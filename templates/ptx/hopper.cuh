@@ -92,10 +92,6 @@ struct Box {
 
 TW_DEVICE void prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
-TW_DEVICE void prefetch_box(Box box) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::TW_BOX);
-}
-
 /// Loads a box into the same place in the first `Blocks` blocks of the cluster, or into this block alone.
 template <int Blocks>
 TW_DEVICE void load_box(u32 to, Box box, u32 barrier) {

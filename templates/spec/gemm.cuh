@@ -6,13 +6,18 @@
 
 namespace tilewright {
 
+/// How much of each input, from its start, is fetched into L2 ahead of time.
+struct PrefetchSizes {
+  u32 a_bytes, b_bytes;
+};
+
 /// Everything that a specialized kernel has as constants, and a general one as arguments.
 struct GemmShape {
   int m, n, k;
   Strides a, b;
   OutputShape c;
   TileOrder order;
-  int prefetch_stages;  // Fetched into L2 while the previous kernel is still running.
+  PrefetchSizes prefetch;
 };
 
 struct GemmParameters {

@@ -22,7 +22,6 @@ class ClusterSum {
   TW_DEVICE void initialize(int warpgroups) const {
     init_barrier(barrier_, 1);
     arrive_expecting(barrier_, ceil_div(spec.pieces - int(rank_), Blocks) * (Blocks - 1) * part_bytes * warpgroups);
-    publish_barriers();
   }
 
   /// `inbox` is this warpgroup's cluster_inbox_bytes(), which the block must have stopped using for anything else.

@@ -11,15 +11,14 @@ class Ring {
  public:
   TW_DEVICE explicit Ring(u32 barriers) : barriers_(barriers) {}
 
-  /// Called by the whole block, and by the whole cluster if the ring is shared.
-  TW_DEVICE void initialize(int reading_warps) const {
-    if (threadIdx.x < Stages) {
-      init_barrier(barriers_ + 16 * threadIdx.x, 1);
-      init_barrier(barriers_ + 16 * threadIdx.x + 8, reading_warps * Sharers);
-      publish_barriers();
+  /// Called by one lane of each of the block's `warps` warps, which must then synchronize. A warp initializes its
+  /// barriers one at a time, at about 50 ns each, so all share the work.
+  TW_DEVICE void initialize(int reading_warps, u32 warp, u32 warps) const {
+#pragma unroll 1
+    for (u32 slot = warp; slot < Stages; slot += warps) {
+      init_barrier(barriers_ + 16 * slot, 1);
+      init_barrier(barriers_ + 16 * slot + 8, reading_warps * Sharers);
     }
-    __syncthreads();
-    if constexpr (Sharers > 1) meet_cluster();  // No block may signal barriers that do not exist yet.
   }
 
   TW_DEVICE u32 slot() const { return slot_; }

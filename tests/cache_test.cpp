@@ -1,0 +1,188 @@
+// The cache file, the choice made from it, and the cubin store.
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "cache/choice.hpp"
+#include "cache/json_file.hpp"
+#include "generator/embedded.hpp"
+#include "generator/json_fields.hpp"
+#include "generator/problem.hpp"
+#include "runtime/compiler.hpp"
+#include "tests/support.hpp"
+
+namespace tilewright::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr const char* first_name = "warpgroup-64x64-w1";
+constexpr const char* second_name = "warpgroup-128x64-w2";
+
+Problem square(int m) { return problem(fmt::format("gemm type=f16 m={} n=512 k=512", m)); }
+
+Entry entry(int m, const std::string& name = first_name) {
+  return {key_of(device_named("h100")), square(m), config(name, square(m), target("h100")), true, 12.5, {"0", embedded_templates().hash, "13.0", "13.0"}};
+}
+
+class Cache : public testing::Test {
+ protected:
+  Choice choose_for(int m, const std::vector<Entry>& entries, const Target& gpu = target("h100")) { return choose(entries, square(m), gpu, warn); }
+
+  TemporaryFolder folder;
+  std::string path = folder / "cache.json";
+  std::vector<std::string> warnings;
+  WarningHandler warn = [this](const std::string& message) { warnings.push_back(message); };
+};
+
+TEST_F(Cache, KeepsOneEntryPerDeviceAndProblem) {
+  Entry other_gpu = entry(512);
+  other_gpu.device.sm_count = 114;
+  for (const Entry& each : {entry(512), other_gpu, entry(512, second_name)}) add_to_cache(path, each);
+  const std::vector<Entry> entries = read_cache(path, warn);
+  ASSERT_EQ(entries.size(), 2U);
+  EXPECT_EQ(entries[0].device, other_gpu.device);
+  EXPECT_EQ(name_of(entries[1].config), second_name);
+  EXPECT_EQ(entries[1].time_us, 12.5);
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(Cache, IsTheSameFileInWhateverOrderItWasFilled) {
+  for (const int m : {64, 1000, 8}) add_to_cache(path, entry(m));
+  for (const int m : {8, 64, 1000}) add_to_cache(folder / "new/folder/other.json", entry(m));
+  EXPECT_EQ(folder.read("cache.json"), folder.read("new/folder/other.json"));
+}
+
+TEST_F(Cache, AnEstimateNeverReplacesAMeasurement) {
+  Entry estimate = entry(512, second_name);
+  estimate.measured = false;
+  for (const Entry& each : {estimate, entry(512), estimate}) add_to_cache(path, each);
+  EXPECT_EQ(name_of(read_cache(path, warn).at(0).config), first_name);
+}
+
+TEST_F(Cache, WhatThisVersionCannotReadIsSkippedAndKept) {
+  add_to_cache(path, entry(512));
+  Json document = read_json_file(path);
+  document["entries"][0]["config"]["new_knob"] = 3;
+  document["entries"].push_back({{"problem", {{"op", "fft"}}}});
+  document["note"] = "ours";
+  folder.write("cache.json", document.dump());
+  add_to_cache(path, entry(64));
+  EXPECT_EQ(read_cache(path, warn).size(), 1U);
+  EXPECT_THAT(warnings, testing::UnorderedElementsAre(HasSubstr("unknown key \"new_knob\""), HasSubstr("skipping entry")));
+  EXPECT_THAT(folder.read("cache.json"), testing::AllOf(HasSubstr("new_knob"), HasSubstr("fft"), HasSubstr("ours")));
+}
+
+TEST_F(Cache, AFileThatIsNotOursIsNeverOverwritten) {
+  const std::vector<std::pair<std::string, std::string>> cases{{R"({"format": 1, "entries": [{"dev)", "not valid JSON"},
+                                                               {R"({"format": 2, "entries": []})", "has format 2"},
+                                                               {R"({"problems": []})", "is not a cache file"}};
+  for (const auto& [content, reason] : cases) {
+    folder.write("cache.json", content);
+    EXPECT_THAT(refusal([&] { add_to_cache(path, entry(64)); }), HasSubstr(reason));
+    EXPECT_EQ(folder.read("cache.json"), content);
+  }
+  EXPECT_THAT(refusal([&] { add_to_cache("/dev/null", entry(64)); }), HasSubstr("not a regular file"));
+}
+
+TEST_F(Cache, ALinkAndPermissionsSurviveAnUpdate) {
+  fs::create_symlink("real.json", path);
+  add_to_cache(path, entry(8));
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  add_to_cache(path, entry(16));
+  EXPECT_TRUE(fs::is_symlink(path));
+  EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_EQ(read_cache(folder / "real.json", warn).size(), 2U);
+}
+
+TEST_F(Cache, WritersAtTheSameTimeLoseNothing) {
+  {
+    std::vector<std::jthread> writers;
+    writers.reserve(8);
+    for (int i = 0; i < 8; ++i) {
+      writers.emplace_back([&, i] { for (int j = 1; j <= 4; ++j) add_to_cache(path, entry(4 * i + j)); });
+    }
+  }
+  EXPECT_EQ(read_cache(path, warn).size(), 32U);
+}
+
+TEST_F(Cache, TheExactEntryComesFirstThenTheNearestThenTheModel) {
+  const std::vector<Entry> entries{entry(512, std::string(first_name) + "-fixed"), entry(800, second_name)};
+  EXPECT_EQ(choose_for(512, entries).source, Source::tuned);
+  EXPECT_EQ(choose_for(512, entries).measured_us, 12.5);
+  EXPECT_TRUE(choose_for(512, entries).config.specialize);
+  EXPECT_EQ(choose_for(600, entries).source, Source::nearest);
+  EXPECT_EQ(name_of(choose_for(600, entries).config), first_name);  // No longer specialized.
+  EXPECT_EQ(name_of(choose_for(700, entries).config), second_name);
+  EXPECT_EQ(choose_for(1601, entries).source, Source::model);
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(Cache, AnEntryOfOtherTemplatesIsStale) {
+  Entry old = entry(512);
+  old.made_by.templates = "other";
+  EXPECT_EQ(choose_for(512, {old}).source, Source::stale);
+  EXPECT_EQ(name_of(choose_for(512, {old}).config), first_name);
+}
+
+TEST_F(Cache, AGpuBorrowsFromItsArchitectureOnly) {
+  Target sibling = target("h100");
+  sibling.device.name = "NVIDIA H200";
+  EXPECT_EQ(choose_for(512, {entry(512)}, sibling).source, Source::nearest);
+  EXPECT_EQ(choose_for(512, {entry(512)}, target("a100")).source, Source::model);
+}
+
+TEST_F(Cache, AnIllegalConfigIsSkippedWithAWarning) {
+  Entry edited = entry(512);
+  std::get<WarpgroupConfig>(edited.config.kernel).tile.y = 4096;
+  EXPECT_EQ(choose_for(512, {edited}).source, Source::model);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("is not one of this version's tiles")));
+}
+
+TEST_F(Cache, AWorkspaceLimitPassesOverEntriesQuietly) {
+  const Choice choice = choose_for(64, {entry(64, "warp-*-split2")}, {device_named("h100"), 0});
+  EXPECT_EQ(choice.source, Source::model);
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+Kernel empty_kernel() { return {"nothing", "extern \"C\" __global__ void nothing() {}"}; }
+
+TEST_F(Cache, TheStoreSavesCompilingUntilACubinIsDamaged) {
+  const auto compilations = [&] {
+    Compiler compiler(80, CubinStore(folder / "store", warn));
+    std::vector<std::jthread> threads(4);
+    for (std::jthread& thread : threads) thread = std::jthread([&] { EXPECT_THAT(compiler.image_of(empty_kernel()).bytes, HasSubstr("ELF")); });
+    threads.clear();
+    return compiler.compilations();
+  };
+  EXPECT_EQ(compilations(), 1);
+  EXPECT_EQ(compilations(), 0);
+  const std::string name = "store/cubins/" + fs::directory_iterator(folder / "store/cubins")->path().filename().string();
+  std::string damaged = folder.read(name);
+  damaged[100] ^= 1;
+  folder.write(name, damaged);
+  EXPECT_EQ(compilations(), 1);
+  EXPECT_EQ(compilations(), 0);
+  EXPECT_EQ(fs::status(folder / "store/cubins").permissions(), fs::perms::owner_all);
+}
+
+TEST_F(Cache, AStoreThatOthersCanWriteIsNotUsed) {
+  CubinStore(folder / "store", warn).add("key", "image");
+  EXPECT_EQ(CubinStore(folder / "store", warn).find("key"), "image");
+  fs::permissions(folder / "store/cubins", fs::perms::all);
+  EXPECT_EQ(CubinStore(folder / "store", warn).find("key"), std::nullopt);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("others can write")));
+}
+
+TEST_F(Cache, WithoutAStoreKernelsLiveInMemory) {
+  Compiler compiler(80, CubinStore(folder.write("a_file", "") + "/store", warn));
+  EXPECT_EQ(&compiler.image_of(empty_kernel()), &compiler.image_of(empty_kernel()));
+  EXPECT_EQ(compiler.compilations(), 1);
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("in memory only")));
+}
+
+}  // namespace
+}  // namespace tilewright::test

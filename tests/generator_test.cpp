@@ -1,0 +1,162 @@
+// Configs, their legality and their recipes, for every GPU and with none present.
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "generator/gemm/problem.hpp"
+#include "generator/json_fields.hpp"
+#include "generator/problem.hpp"
+#include "tests/support.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Optional;
+
+constexpr auto all_targets = name_list("t4", "a100", "a10", "l4", "h100", "b200", "sm_120", "sm_87");
+
+TEST(Generator, EveryProblemRunsOnEveryGpuWithNoWorkspace) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 400; ++i) {
+    const Target limited{device_named(std::string(all_targets[i % all_targets.size()])), 0};
+    const Problem gemm = random_problem(random, 3000);
+    const Candidate best = rank(gemm, limited).front();
+    const Recipe recipe = lower(gemm, best.config, limited);
+    EXPECT_GT(best.predicted_us, 0);
+    EXPECT_EQ(recipe.workspace_bytes, 0) << describe(gemm);
+    ASSERT_EQ(recipe.launches.size(), 1U);
+    EXPECT_LE(recipe.launches[0].shared_bytes, limited.device.shared_bytes_per_block);
+  }
+}
+
+TEST(Generator, TheLargestExtentsHaveConfigs) {
+  for (const char* words : {"m=2147483647 n=8 k=8", "m=8 n=2147483647 k=8", "m=8 n=8 k=2147483647", "m=1 n=1 k=1 batch=2147483647"}) {
+    const Problem gemm = problem(std::string("gemm type=f16 ") + words);
+    EXPECT_FALSE(lower(gemm, config("*", gemm, target("h100")), target("h100")).launches.empty()) << words;
+  }
+}
+
+TEST(Generator, AnEmptyProblemLaunchesNothing) {
+  for (const char* words : {"m=0 n=8 k=8", "m=8 n=0 k=8", "m=8 n=8 k=8 batch=0"}) {
+    const Problem gemm = problem(std::string("gemm type=s8 out=s8 ") + words);
+    EXPECT_TRUE(lower(gemm, config("*", gemm, target("h100")), target("h100")).launches.empty()) << words;
+  }
+}
+
+TEST(Generator, NamesAreDistinctAndConfigsSurviveJson) {
+  const std::vector<Candidate> candidates = rank(problem("gemm type=s8 m=300 n=301 k=5000"), target("h100"));
+  std::set<std::string> names;
+  for (const auto& [config, predicted_us] : candidates) {
+    names.insert(name_of(config));
+    ASSERT_EQ(config_from_json(config_to_json(config)), config);
+  }
+  EXPECT_EQ(names.size(), candidates.size());
+}
+
+TEST(Generator, F32IsNeverLoweredUnlessAsked) {
+  for (const auto& [config, predicted_us] : rank(problem("gemm type=f32 m=512 n=512 k=512"), target("h100"))) {
+    ASSERT_THAT(name_of(config), testing::StartsWith("warp-ffma"));
+  }
+}
+
+TEST(Generator, BothFixingInPlaceAndRepackingAreCandidates) {
+  const Problem odd = problem("gemm type=f16 m=2048 n=768 k=5001");
+  EXPECT_EQ(config("warpgroup-128x192-w2", odd, target("h100")).repack_a, Repack::none);
+  EXPECT_EQ(config("warpgroup-128x192-w2-pad_a", odd, target("h100")).repack_a, Repack::pad);
+}
+
+TEST(Generator, ARejectionSaysWhy) {
+  const Problem gemm = problem("gemm type=f16 m=4096 n=4096 k=4096");
+  const Config large = config("warp-*k16-128x256x128b*async3", gemm, target("a100"));
+  EXPECT_THAT(reject(gemm, large, target("a10")), Optional(std::string("needs 144 KiB of shared memory, has 99")));
+  EXPECT_THAT(reject(gemm, large, target("t4")), Optional(HasSubstr("does not multiply f16 on sm_75")));
+  EXPECT_THAT(reject(gemm, config("warpgroup-*", gemm, target("h100")), target("b200")), Optional(HasSubstr("needs sm_90")));
+  EXPECT_THAT(refusal([&] { lower(gemm, large, target("a10")); }), HasSubstr("needs 144 KiB"));
+}
+
+// A file may hold anything. Each number is replaced in turn, and the result must be rejected or lowered.
+TEST(Generator, WildConfigsAreRejected) {
+  const Problem gemm = problem("gemm type=f16 m=200 n=200 k=2000");
+  int rejected = 0;
+  for (const char* pattern : {"warp-*", "warpgroup-*", "*-cluster-*"}) {
+    const Json clean = config_to_json(config(pattern, gemm, target("h100")));
+    for (const auto& [key, value] : clean.items()) {
+      for (const int wild : {0, -1, -8, 1025, 1 << 30, INT32_MAX, -INT32_MAX}) {
+        if (!value.is_number()) continue;
+        Json changed = clean;
+        changed[key] = wild;
+        EXPECT_NE(reject(gemm, config_from_json(changed), target("h100")), std::nullopt) << changed;
+        ++rejected;
+      }
+    }
+  }
+  EXPECT_GT(rejected, 100);
+}
+
+TEST(Generator, AGeneralKernelServesOtherSizesOfItsAlignmentClass) {
+  const auto source = [](const std::string& words, const std::string& pattern) {
+    const Problem gemm = problem("gemm type=f16 " + words);
+    return lower(gemm, config(pattern, gemm, target("h100")), target("h100")).launches.front().kernel.source;
+  };
+  for (const std::string name : {"warpgroup-128x128-w2", "warp-mma_m16n8k16-64x64x128b-w2x2-async4"}) {
+    EXPECT_EQ(source("m=500 n=512 k=512", name), source("m=77 n=1000 k=72 batch=3 lda=80", name));
+    EXPECT_NE(source("m=500 n=512 k=512", name), source("m=500 n=512 k=513", name));
+    EXPECT_THAT(source("m=500 n=512 k=512", name + "-fixed"), HasSubstr(".m = 500"));
+  }
+}
+
+TEST(Generator, TensorMapsAndWorkspaceStayWithinTheirBounds) {
+  std::mt19937 random(2);
+  int maps = 0;
+  for (int i = 0; i < 300; ++i) {
+    const Problem problem = random_problem(random, 1000);
+    const Config chosen = random_config(random, problem, target("h100"));
+    const Recipe recipe = lower(problem, chosen, target("h100"));
+    SCOPED_TRACE(describe(problem) + " --config " + name_of(chosen));
+    for (const Launch& launch : recipe.launches) {
+      EXPECT_LE(launch.maps.size(), max_tensor_maps);
+      for (const TensorMapRecipe& map : launch.maps) {
+        const auto rule = std::find_if(recipe.buffers.begin(), recipe.buffers.end(), [&](const BufferRule& each) { return each.slot == map.base.slot; });
+        EXPECT_LE(map.base.offset_bytes + map.strides.offset(map.batch - 1, map.rows - 1) + map.cols * map.element_bytes, rule->bytes);
+        EXPECT_EQ((map.strides.row_bytes | map.strides.batch_bytes) % word_bytes, 0);
+        EXPECT_TRUE(map.rows > 0 && map.box_cols <= 256 && map.box_rows * map.row_step <= 256);
+        ++maps;
+      }
+    }
+    const Gemm& gemm = std::get<Gemm>(problem);
+    const auto padded = [&](i64 extent) { return round_up(extent * bytes_of(gemm.type), 128) * round_up(gemm.k * bytes_of(gemm.type), 128) / bytes_of(gemm.type); };
+    const i64 partials = chosen.split_k == 1 ? 0 : chosen.split_k * gemm.m * round_up(gemm.n, 4) * 4;
+    EXPECT_LE(recipe.workspace_bytes, gemm.batch * (padded(gemm.m) + padded(gemm.n) + partials));
+  }
+  EXPECT_GT(maps, 300);
+}
+
+TEST(Divisor, AgreesWithDivision) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 100000; ++i) {
+    const u32 divisor = std::max<u32>(random() >> (1 + i % 31), 1);
+    for (const u32 dividend : {u32(random() >> 1), divisor - 1, divisor, 0x7fffffffU}) {
+      ASSERT_EQ(Divisor(divisor).quotient(dividend), dividend / divisor);
+    }
+  }
+}
+
+TEST(TileOrder, VisitsEveryStageOfEveryTileOnce) {
+  const TileOrder order({.tiles_x = 7, .tiles_y = 5, .batch = 2, .splits = 3, .band = 3, .stages = 11});
+  std::set<std::array<u32, 4>> seen;
+  for (u32 i = 0; i < order.count; ++i) {
+    const Work work = order[i];
+    ASSERT_TRUE(work.x < 7 && work.y < 5 && work.batch < 2 && work.first_stage + work.stages <= 11);
+    for (int stage = 0; stage < work.stages; ++stage) EXPECT_TRUE(seen.insert({work.batch, work.x, work.y, u32(work.first_stage + stage)}).second);
+  }
+  EXPECT_EQ(seen.size(), 7U * 5 * 2 * 11);
+}
+
+TEST(Device, UnknownTargetsAreRefused) {
+  EXPECT_EQ(device_named("H100").sm_count, device_named("sm_90a").sm_count);
+  for (const char* name : {"v100", "sm_70", "sm_", "sm_80x"}) EXPECT_THAT(refusal([&] { device_named(name); }), HasSubstr("unknown target"));
+}
+
+}  // namespace
+}  // namespace tilewright::test

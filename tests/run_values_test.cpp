@@ -1,0 +1,96 @@
+// What a run is given: quantization numbers and pointers.
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "generator/problem.hpp"
+#include "runtime/bindings.hpp"
+#include "tests/support.hpp"
+
+namespace tilewright::test {
+namespace {
+
+using testing::HasSubstr;
+
+EpilogueProblem epilogue(const std::string& words) { return epilogue_of(problem("gemm type=s8 m=4 n=2 k=100 " + words)); }
+
+TEST(Quantization, FollowsTheFormulaInF32) {
+  const Quantization model{.input = {0.02F, -3}, .weight_scales = {0.003F, 0.007F}, .output = {0.11F, 5}, .int_bias = {7, -9},
+                           .float_bias = {0.5F, -1.25F}, .residual = {0.13F, 2}, .intermediate = {0.17F, -4}};
+  const Requantization plain = derive(epilogue("out=s8 bias=true residual=true"), model);
+  EXPECT_EQ(plain.channels[1].scale, (0.02F * 0.007F) / 0.11F);
+  EXPECT_EQ(plain.channels[1].float_bias, -1.25F / 0.11F);
+  EXPECT_EQ(plain.channels[1].int_bias, -9);
+  EXPECT_EQ(plain.scalars.beta, 0.13F / 0.11F);
+  const Requantization twice = derive(epilogue("out=s8 bias=true residual=true intermediate=true"), model);
+  EXPECT_EQ(twice.channels[0].scale, (0.02F * 0.003F) / 0.17F);
+  EXPECT_EQ(twice.channels[0].float_bias, 0.5F / 0.17F);
+  EXPECT_EQ(twice.scalars.intermediate_ratio, 0.17F / 0.11F);
+}
+
+TEST(Quantization, ActivationsAndTheCallerNarrowTheRange) {
+  const auto range = [](const std::string& activation, const Quantization& model) {
+    const Scalars scalars = derive(epilogue("out=s8 activation=" + activation), model).scalars;
+    return std::pair(scalars.low, scalars.high);
+  };
+  EXPECT_EQ(range("none", {.output = {0.1F, 5}}), std::pair(-128, 127));
+  EXPECT_EQ(range("relu", {.output = {0.1F, 5}}), std::pair(5, 127));
+  EXPECT_EQ(range("relu6", {.output = {0.1F, 5}}), std::pair(5, 65));
+  EXPECT_EQ(range("relu6", {.output = {1e-20F, 5}}), std::pair(5, 127));
+  EXPECT_EQ(range("relu6", {.output = {0.1F, 5}, .low = 9, .high = 100}), std::pair(9, 65));
+}
+
+TEST(Quantization, BadNumbersAreRefusedByName) {
+  const auto why = [](const std::string& words, const Quantization& model) { return refusal([&] { derive(epilogue(words), model); }); };
+  EXPECT_THAT(why("out=s8", {.input = {0, 0}}), HasSubstr("input.scale is 0, but must be finite and positive"));
+  EXPECT_THAT(why("out=s8", {.weight_scales = {1, NAN}}), HasSubstr("a weight scale is nan"));
+  EXPECT_THAT(why("out=s8", {.input = {1e30F, 0}, .weight_scales = {1e30F}}), HasSubstr("is inf"));
+  EXPECT_THAT(why("out=s8", {.output = {1, 128}}), HasSubstr("output.zero_point is 128, which is outside s8"));
+  EXPECT_THAT(why("out=s8", {.weight_scales = {1, 1, 1}}), HasSubstr("has 3 values, but needs 1 or 2"));
+  EXPECT_THAT(why("out=s8", {.int_bias = {1, 1}}), HasSubstr("does not say bias=true"));
+  EXPECT_THAT(why("out=s8 bias=true", {}), HasSubstr("int_bias and float_bias are empty"));
+  EXPECT_THAT(why("out=s8 bias=true", {.int_bias = {1, INT32_MAX}}), HasSubstr("int_bias[1] is 2147483647, which could overflow"));
+  EXPECT_THAT(why("out=s8", {.low = 4, .high = 3}), HasSubstr("range is empty"));
+  EXPECT_THAT(why("out=f16", {.output = {0.5F, 0}}), HasSubstr("a float output has no scale"));
+  EXPECT_THAT(why("out=s32", {}), HasSubstr("only s8 inputs with an s8 or float output"));
+}
+
+std::string why_not_run(const std::string& words, const GemmOperands& operands, const std::string& pattern = "warp-*-staged2") {
+  const Problem gemm = problem("gemm m=64 n=64 " + words);
+  const Recipe recipe = lower(gemm, config(pattern, gemm, target("a100")), target("a100"));
+  return refusal([&] { bind(operands, epilogue_of(gemm), recipe, 0); });
+}
+
+TEST(Operands, BadPointersAreRefusedByName) {
+  alignas(16) std::array<char, 96> memory{};
+  char* const a = memory.data();
+  char* const b = a + 16;
+  char* const c = a + 32;
+  EXPECT_EQ(why_not_run("type=f16 k=64", {.a = a, .b = b, .c = c}), "no InputError");
+  EXPECT_EQ(why_not_run("type=f16 k=0", {.c = c}), "no InputError");
+  EXPECT_EQ(why_not_run("type=f16 k=64 align=2 residual=true", {.a = a + 2, .b = a + 2, .c = c, .residual = c}), "no InputError");
+  EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a, .c = c}), HasSubstr("b is null"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a + 8, .b = b, .c = c}), HasSubstr("is not aligned to 16 bytes"));
+  EXPECT_THAT(why_not_run("type=s8 k=64 align=1", {.a = a, .b = b, .c = c + 1}), HasSubstr("is not aligned to 4 bytes"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a, .b = b, .c = a}), HasSubstr("a is also the output"));
+  EXPECT_THAT(why_not_run("type=f16 k=64 bias=true", {.a = a, .b = b, .c = c}), HasSubstr("bias is null"));
+  EXPECT_THAT(why_not_run("type=f16 k=4096", {.a = a, .b = b, .c = c}, "*-split4"), HasSubstr("workspace is null"));
+}
+
+TEST(Operands, NothingThatIsGivenIsIgnored) {
+  alignas(16) std::array<char, 96> memory{};
+  const GemmOperands plain{.a = memory.data(), .b = &memory[16], .c = &memory[32], .workspace = &memory[48]};
+  const auto with = [&](auto member, auto value) {
+    GemmOperands operands = plain;
+    operands.*member = value;
+    return operands;
+  };
+  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::bias, &memory[64])), HasSubstr("does not say bias=true"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::residual, &memory[64])), HasSubstr("does not say residual=true"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::beta, 0.5F)), HasSubstr("beta multiplies the residual"));
+  EXPECT_THAT(why_not_run("type=s8 k=64", with(&GemmOperands::alpha, 2.0F)), HasSubstr("float inputs only"));
+  EXPECT_THAT(why_not_run("type=s8 k=64 out=s8", plain), HasSubstr("quantization is missing"));
+}
+
+}  // namespace
+}  // namespace tilewright::test
