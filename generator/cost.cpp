@@ -42,10 +42,8 @@ double store_cycles(const StoreSpec& store, int teams) {
 
 double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device& device) {
   const double cycles_per_us = device.clock_ghz * 1e3 * tuning.clock_share;
-  // Clusters cannot span the groups of about 16 SMs that a GPU is built from.
-  const int sms = block.cluster_blocks <= 2 ? device.sm_count
-                                            : device.sm_count / 16 * (16 * block.resident / block.cluster_blocks) *
-                                                  block.cluster_blocks / block.resident;
+  // A cluster cannot span the groups of 16 or 18 SMs that a GPU is built from, so large ones leave some idle.
+  const double sms = std::floor(device.sm_count * (block.cluster_blocks <= 2 ? 1 : 1 - 0.022 * block.cluster_blocks));
   const double jobs_per_sm = std::ceil(grid.jobs / sms);
   const double together = std::min(jobs_per_sm, double(block.resident));
   const double rounds = std::ceil(jobs_per_sm / block.resident);
@@ -53,6 +51,7 @@ double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device
   const double warps = together * block.warps;
   const double math_share = std::min(warps / 4, 1.0) * (block.persistent ? 1 : warps / (warps + tuning.few_warps));
   const double stage_us = blend({(block.math_cycles / math_share + tuning.stage_cycles / together) / cycles_per_us,
+                                 block.serial_cycles / together / cycles_per_us,
                                  block.shared_bytes / tuning.shared_bytes_per_cycle / cycles_per_us,
                                  grid.sm_stage_bytes / tuning.sm_bytes_per_cycle / cycles_per_us,
                                  tuning.latency_us / (block.stages_in_flight * together)});
@@ -60,7 +59,7 @@ double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device
   const double write_us = dram_us(grid.written_bytes, device) / jobs_per_sm;
   const double store_us = block.store_cycles / cycles_per_us +
                           tuning.exposed_write_share * write_us * (1 - block.buffered_share * (1 - tuning.single_pass_share));
-  const double between_us = store_us + (block.persistent ? 0 : tuning.latency_us);
+  const double between_us = store_us + (block.persistent ? tuning.job_us : tuning.block_us);
   // Between two tiles an SM idles, unless another team or block has work for it.
   const double overlapping = block.hides_store ? 2 : together;
   const double job_us = overlapping > 1 ? blend({multiply_us, tuning.unshared_store_share * (multiply_us + between_us) / overlapping})
@@ -71,8 +70,8 @@ double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device
   const double l2_us = l2_bytes / (tuning.l2_bytes_per_cycle * device.sm_count * cycles_per_us);
   const double memory_us = dram_us(grid.read_bytes + grid.written_bytes * (1 - 1 / (rounds + 1)), device);
 
-  double fixed_us = tuning.launch_us + tuning.latency_us + store_us;
-  if (block.resident > jobs_per_sm) fixed_us -= tuning.overlap_us;  // The next kernel can start up alongside.
+  double fixed_us = tuning.launch_us + (block.persistent ? tuning.persistent_start_us : tuning.block_us) + store_us;
+  if (2 * grid.jobs <= block.resident * sms) fixed_us -= tuning.overlap_us;  // The next kernel can start up alongside.
   if (block.cluster_blocks > 1) fixed_us += tuning.cluster_us;
   if (block.cluster_sum_bytes > 0) {
     fixed_us += rounds * (tuning.cluster_split_us + together * block.cluster_sum_bytes / tuning.cluster_bytes_per_cycle / cycles_per_us);

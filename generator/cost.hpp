@@ -13,6 +13,13 @@ namespace tilewright {
 struct Tuning {
   double launch_us = 0.8;
   double latency_us = 0.8;
+  double block_us = 0.8;
+  double job_us = 0.1;
+  double persistent_start_us = 0.6;
+  double instruction_cycles = 4;
+  double group_cycles = 150;
+  double narrow_store_factor = 1.5;
+  double idle_row_share = 0.3;
   double clock_share = 0.86;
   double dram_share = 0.9;
   double l2_bytes_per_cycle = 32;
@@ -44,11 +51,7 @@ struct Tuning {
   double traffic_us_per_mb = 0.005;
   double unshared_store_share = 0.8;
 };
-#ifdef TW_FIT
-inline Tuning tuning;
-#else
 constexpr Tuning tuning;
-#endif
 
 /// What one block costs, whatever the problem's size.
 struct BlockCost {
@@ -56,6 +59,7 @@ struct BlockCost {
   int warps = 0;     // That multiply at the same time.
   // Per stage:
   double math_cycles = 0;
+  double serial_cycles = 0;  // What one warp needs, however idle the SM is.
   double shared_bytes = 0;  // Traffic to and from shared memory.
   double stages_in_flight = 0;
   // Per tile:

@@ -152,6 +152,7 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
           .warps = spec.warps,
           .math_cycles = products / rate + other_instructions * spec.warps / 4 *
                                                (spec.tensor_cores ? tuning.tensor_issue_cycles : tuning.scalar_issue_cycles),
+          .serial_cycles = other_instructions * tuning.instruction_cycles,
           .shared_bytes = fragment_bytes + spec.stage_bytes,
           .stages_in_flight = staged ? 1.0 : spec.stages - 1.0,
           .store_cycles = store_cycles(spec.store, spec.warps),

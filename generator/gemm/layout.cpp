@@ -51,15 +51,19 @@ u32 band_of(const Gemm& gemm, const Tiling& tiling, const Device& device) {
   return u32(ceil_div(tiling.tiles_x(), i64(std::ceil(double(tiling.tiles_x()) / widest))));
 }
 
-/// Only inputs that arrive within a few microseconds are worth fetching ahead; more would delay the first tiles.
-PrefetchSizes prefetch_sizes(const GemmLayout& layout, const Device& device) {
-  const auto bytes = [](const Matrix& matrix) {
-    const bool dense = matrix.span_bytes() <= matrix.data_bytes() * 5 / 4;
-    return dense && matrix.address.slot != Slot::workspace ? matrix.span_bytes() : 0;
+/// Inputs that arrive within a few microseconds are fetched whole. Of larger ones only the start could be, which
+/// helps where memory sets the pace and the first tiles read just that; elsewhere it would delay them.
+PrefetchSizes prefetch_sizes(const Gemm& gemm, const GemmLayout& layout, const Device& device) {
+  if (device.architecture < 90) return {};
+  const i64 read_bytes = layout.a.data_bytes() + layout.b.data_bytes();
+  const bool small = read_bytes <= device.l2_bytes / 6;
+  const bool streams = 2 * read_bytes >= layout.out.data_bytes() && operation_count(gemm) < 128.0 * double(read_bytes + layout.out.data_bytes());
+  const auto bytes = [&](const Matrix& matrix) -> u32 {
+    if (matrix.address.slot == Slot::workspace || matrix.span_bytes() > matrix.data_bytes() * 5 / 4) return 0;
+    const bool read_in_order = matrix.count > 16 || (matrix.k_major && matrix.row_bytes() <= 2048);
+    return small ? matrix.span_bytes() : streams && read_in_order ? std::min<i64>(matrix.span_bytes(), device.l2_bytes / 12) : 0;
   };
-  if (const char* e = std::getenv("TW_PREFETCH")) return {u32(std::min<i64>(bytes(layout.a), i64(atoi(e)) << 20)), u32(std::min<i64>(bytes(layout.b), i64(atoi(e)) << 20))};
-  if (device.architecture < 90 || bytes(layout.a) + bytes(layout.b) > device.l2_bytes / 6) return {};
-  return {u32(bytes(layout.a)), u32(bytes(layout.b))};
+  return {bytes(layout.a), bytes(layout.b)};
 }
 
 }  // namespace
@@ -101,7 +105,7 @@ GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& t
                     .splits = u32(split_k),
                     .band = band_of(gemm, tiling, device),
                     .stages = u32(ceil_div(gemm.k, tiling.depth))}),
-          .prefetch = prefetch_sizes(layout, device)};
+          .prefetch = prefetch_sizes(gemm, layout, device)};
 }
 
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape) {

@@ -154,9 +154,10 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
           .warps = 4 * spec.warpgroups,
           .math_cycles = spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
                          4 * slabs * fix_cycles / spec.warpgroups,
+          .serial_cycles = tuning.group_cycles * (spec.x_tile.needs_registers ? 2 : 1),
           .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
           .stages_in_flight = spec.stages - 1.0,
-          .store_cycles = store_cycles(store, spec.warpgroups) * owned_share * (spec.swap && store.out_bytes < 4 ? 1.5 : 1),
+          .store_cycles = store_cycles(store, spec.warpgroups) * owned_share * (spec.swap && store.out_bytes < 4 ? tuning.narrow_store_factor : 1),
           .persistent = true,
           .hides_store = spec.teams > 1,
           .buffered_share = spec.store.by_tma ? 1.0 / spec.passes : 0,
