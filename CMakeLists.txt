@@ -57,7 +57,7 @@ set(wgmma_operands "${PROJECT_BINARY_DIR}/generated/templates/ptx/wgmma_operands
 tilewright_write_wgmma_operands("${wgmma_operands}")
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*.cuh)
 
-tilewright_library(runtime generator/*.cpp generator/gemm/*.cpp cache/*.cpp runtime/*.cpp)
+tilewright_library(runtime generator/*.cpp generator/*/*.cpp cache/*.cpp runtime/*.cpp)
 tilewright_embed(tilewright_runtime embedded_templates ${templates} "${wgmma_operands}"
                  "${PROJECT_SOURCE_DIR}/include/tilewright/types.hpp")
 target_link_libraries(tilewright_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

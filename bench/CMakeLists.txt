@@ -1,7 +1,10 @@
 add_executable(bench_host host.cpp)
 target_link_libraries(bench_host PRIVATE tilewright_tuner tilewright_internal)
 
-if(TARGET CUDA::cublasLt)
-  add_executable(bench_peers peers.cpp cublaslt.cpp)
-  target_link_libraries(bench_peers PRIVATE tilewright_tuner tilewright_internal CLI11::CLI11 CUDA::cublasLt)
+find_library(CUDNN_LIBRARY cudnn HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
+if(TARGET CUDA::cublasLt AND CUDNN_LIBRARY)
+  add_executable(bench_peers peers.cpp cublaslt.cpp cudnn.cpp)
+  target_link_libraries(bench_peers PRIVATE tilewright_tuner tilewright_internal CLI11::CLI11 CUDA::cublasLt "${CUDNN_LIBRARY}")
+else()
+  message(STATUS "bench_peers needs cuBLASLt and cuDNN, and is left out")
 endif()

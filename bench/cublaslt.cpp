@@ -51,9 +51,8 @@ auto operation_of(const Gemm& gemm) {
   return operation;
 }
 
-}  // namespace
-
-std::vector<PeerRun> peer_runs(const Gemm& gemm) {
+/// One for each of the library's heuristics.
+std::vector<PeerRun> runs_for(const Gemm& gemm) {
   const EpilogueProblem epilogue = epilogue_problem(gemm);
   if (is_empty(gemm) || epilogue.rule() == Rule::requantize || gemm.activation == Activation::relu6 || gemm.activation == Activation::silu) return {};
   static const auto library = make(cublasLtCreate, cublasLtDestroy);
@@ -88,5 +87,9 @@ std::vector<PeerRun> peer_runs(const Gemm& gemm) {
   }
   return runs;
 }
+
+}  // namespace
+
+std::vector<Peer> peers_for(const Gemm& gemm, int /*ordinal*/) { return {{"cuBLASLt", gemm, runs_for(gemm)}}; }
 
 }  // namespace tilewright::bench

@@ -14,7 +14,14 @@ constexpr i64 peer_workspace_bytes = i64{256} << 20;
 /// Queues one run on the stream. Throws Error if the library refuses.
 using PeerRun = std::function<void(const Bindings&, Stream)>;
 
-/// cuBLASLt's heuristics for the problem as stated. None if it cannot run it.
-std::vector<PeerRun> peer_runs(const Gemm& gemm);
+/// A library on the problem as stated, or on a workaround for it.
+struct Peer {
+  std::string name;
+  Problem problem;
+  std::vector<PeerRun> runs;  // None if the library cannot run it.
+};
+
+std::vector<Peer> peers_for(const Gemm& gemm, int ordinal);
+std::vector<Peer> peers_for(const Conv2d& conv, int ordinal);
 
 }  // namespace tilewright::bench

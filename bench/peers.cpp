@@ -1,4 +1,4 @@
-// Times Tilewright and the vendor's library side by side, on the same buffers and by the same method.
+// Times Tilewright and the vendor's library side by side, in one run and by the same method.
 #include <CLI/CLI.hpp>
 
 #include <cmath>
@@ -12,13 +12,16 @@ namespace tilewright::bench {
 namespace {
 
 /// Screens all of the peer's ways, then times the best two properly.
-std::optional<double> peer_time_us(const Problem& problem, Stopwatch& stopwatch, Stream stream) {
-  const std::vector<Bindings>& copies = stopwatch.rotation().bindings(peer_workspace_bytes);
+std::optional<double> peer_time_us(const Peer& peer, GpuMachine& machine) {
+  if (peer.runs.empty()) return std::nullopt;
+  Rotation rotation(machine, peer.problem);
+  Stream stream = machine.stream();
+  const std::vector<Bindings>& copies = rotation.bindings(peer_workspace_bytes);
   const auto time_us = [&](const PeerRun& run, bool brief) {
     return time_launches_us([&](int copy) { run(copies[copy], stream); }, int(copies.size()), stream, {.brief = brief});
   };
   std::vector<std::pair<double, PeerRun>> screened;
-  for (const PeerRun& run : std::visit([](const auto& each) { return peer_runs(each); }, problem)) {
+  for (const PeerRun& run : peer.runs) {
     try {
       screened.emplace_back(time_us(run, true), run);
     } catch (const Error&) {
@@ -34,23 +37,29 @@ void compare(const std::vector<NamedProblem>& problems, const Context& context, 
   GpuMachine machine(context);
   double log_sum = 0;
   int compared = 0;
-  if (!json) fmt::print("{:<28} {:>10} {:>10} {:>8}  source\n", "problem", "us", "peer us", "speed-up");
+  if (!json) fmt::print("{:<28} {:>10} {:>10} {:>8}  source   peer\n", "problem", "us", "peer us", "speed-up");
   for (const auto& [workload, name, problem] : problems) {
     const Plan plan = context.plan(problem);
-    Stopwatch stopwatch(machine, problem);
-    const double ours_us = stopwatch.time_us(plan.state().executable.recipe(), {});
-    const std::optional<double> peer_us = peer_time_us(problem, stopwatch, machine.stream());
+    const double ours_us = Stopwatch(machine, problem).time_us(plan.state().executable.recipe(), {});
+    std::optional<double> peer_us;
+    std::string peer_name;
+    Json peers = Json::object();
+    for (const Peer& peer : std::visit([&](const auto& each) { return peers_for(each, context.state().gpu.ordinal()); }, problem)) {
+      const std::optional<double> time_us = peer_time_us(peer, machine);
+      peers[peer.name] = value_to_json(time_us);
+      if (time_us && (!peer_us || time_us < peer_us)) std::tie(peer_us, peer_name) = std::pair(time_us, peer.name);
+    }
     if (peer_us) {
       log_sum += std::log(*peer_us / ours_us);
       ++compared;
     }
     if (json) {
       const Json row{{"workload", workload}, {"name", name}, {"config", plan.config()}, {"source", name_of(plan.source())},
-                     {"us", ours_us}, {"peer_us", value_to_json(peer_us)}};
+                     {"us", ours_us}, {"peer_us", value_to_json(peer_us)}, {"peers", peers}};
       fmt::print("{}\n", row.dump());
     } else {
-      fmt::print("{:<28} {:>10.2f} {:>19}  {}\n", name, ours_us,
-                 peer_us ? fmt::format("{:.2f} {:>8.2f}", *peer_us, *peer_us / ours_us) : "refused", name_of(plan.source()));
+      fmt::print("{:<28} {:>10.2f} {:>19}  {:<7}  {}\n", name, ours_us,
+                 peer_us ? fmt::format("{:.2f} {:>8.2f}", *peer_us, *peer_us / ours_us) : "refused", name_of(plan.source()), peer_name);
     }
     std::fflush(stdout);
   }
@@ -64,7 +73,7 @@ int main(int count, char** arguments) try {
   std::vector<std::string> workloads;
   std::string cache;
   bool json = false;
-  CLI::App app("Times Tilewright beside the best of cuBLASLt's heuristics.");
+  CLI::App app("Times Tilewright beside the best that cuBLASLt or cuDNN offers.");
   app.add_option("WORKLOAD", workloads, "Workload files, or a problem written out")->required();
   app.add_option("--cache", cache, "The cache file")->check(CLI::ExistingFile);
   app.add_flag("--json", json, "Print one JSON object per line");

@@ -8,5 +8,9 @@ if(NOT TARGET tilewright::runtime)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
-add_executable(example_gemm gemm.cpp)
-target_link_libraries(example_gemm PRIVATE tilewright::runtime CUDA::cudart_static)
+foreach(name gemm resnet)
+  add_executable(example_${name} ${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE tilewright::runtime CUDA::cudart_static)
+endforeach()
+# Its reference on the host must round as written, and is slow unless it is vectorized.
+target_compile_options(example_resnet PRIVATE -ffp-contract=off -O3)

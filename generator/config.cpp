@@ -17,12 +17,29 @@ void for_each_field(WarpConfig& config, Visit visit) {
 }
 
 template <class Visit>
+void for_each_field(WarpgroupTile& tile, Visit visit) {
+  visit("tile_x", tile.x);
+  visit("tile_y", tile.y);
+  visit("warpgroups", tile.warpgroups);
+  visit("teams", tile.teams);
+  visit("blocks_per_sm", tile.blocks_per_sm);
+}
+
+template <class Visit>
+void for_each_field(PatchConfig& config, Visit visit) {
+  for_each_field(config.tile, visit);
+  visit("chunk_bytes", config.chunk_bytes);
+}
+
+template <class Visit>
+void for_each_field(DepthwiseConfig& config, Visit visit) {
+  visit("rows", config.tile.rows);
+  visit("cols", config.tile.cols);
+}
+
+template <class Visit>
 void for_each_field(WarpgroupConfig& config, Visit visit) {
-  visit("tile_x", config.tile.x);
-  visit("tile_y", config.tile.y);
-  visit("warpgroups", config.tile.warpgroups);
-  visit("teams", config.tile.teams);
-  visit("blocks_per_sm", config.tile.blocks_per_sm);
+  for_each_field(config.tile, visit);
   visit("swap", config.swap);
   visit("passes", config.passes);
   visit("multicast", config.multicast);
@@ -46,11 +63,19 @@ std::string kernel_name(const WarpConfig& config) {
                      tile.warps_m, tile.warps_n, config.async ? "async" : "staged", config.stages);
 }
 
-std::string kernel_name(const WarpgroupConfig& config) {
-  const WarpgroupTile& tile = config.tile;
-  std::string name = fmt::format("warpgroup-{}x{}-w{}", tile.x, tile.y, tile.warpgroups);
+std::string tile_name(const WarpgroupTile& tile) {
+  std::string name = fmt::format("{}x{}-w{}", tile.x, tile.y, tile.warpgroups);
   if (tile.teams > 1) name += fmt::format("-teams{}", tile.teams);
   if (tile.blocks_per_sm > 1) name += fmt::format("-blocks{}", tile.blocks_per_sm);
+  return name;
+}
+
+std::string kernel_name(const PatchConfig& config) { return fmt::format("warpgroup-{}-chunk{}b", tile_name(config.tile), config.chunk_bytes); }
+
+std::string kernel_name(const DepthwiseConfig& config) { return fmt::format("depthwise-{}x{}", config.tile.rows, config.tile.cols); }
+
+std::string kernel_name(const WarpgroupConfig& config) {
+  std::string name = "warpgroup-" + tile_name(config.tile);
   if (config.swap) name += "-swap";
   if (config.passes > 1) name += fmt::format("-passes{}", config.passes);
   if (config.multicast != Multicast::none) name += fmt::format("-share_{}", name_of(config.multicast));
@@ -59,6 +84,27 @@ std::string kernel_name(const WarpgroupConfig& config) {
 }
 
 int count_differences(auto... differs) { return (int(differs) + ...); }
+
+// The knobs that differ between two kernels of a kind, given whether their splits do.
+
+int differences(const WarpConfig& a, const WarpConfig& b, bool splits) {
+  return count_differences(a.instruction != b.instruction, a.tile != b.tile, splits, a.async != b.async || (a.tile == b.tile && a.stages != b.stages));
+}
+
+int differences(const WarpgroupConfig& a, const WarpgroupConfig& b, bool splits) {
+  const bool sums = splits || a.cluster_split != b.cluster_split;
+  return count_differences(a.tile != b.tile || (a.passes != b.passes && !sums), a.swap != b.swap, a.multicast != b.multicast, sums);
+}
+
+int differences(const PatchConfig& a, const PatchConfig& b, bool splits) {
+  return count_differences(a.tile != b.tile, splits || a.chunk_bytes != b.chunk_bytes);
+}
+
+int differences(const DepthwiseConfig& a, const DepthwiseConfig& b, bool /*splits*/) { return count_differences(a.tile != b.tile); }
+
+/// In the order of Config::kernel's alternatives.
+const std::array<std::pair<const char*, decltype(Config::kernel)>, 4> families{
+    {{"warp", WarpConfig{}}, {"warpgroup", WarpgroupConfig{}}, {"warpgroup_conv", PatchConfig{}}, {"depthwise", DepthwiseConfig{}}}};
 
 }  // namespace
 
@@ -72,7 +118,7 @@ std::string name_of(const Config& config) {
 }
 
 Json config_to_json(const Config& config) {
-  Json json{{"family", std::holds_alternative<WarpConfig>(config.kernel) ? "warp" : "warpgroup"}};
+  Json json{{"family", families.at(config.kernel.index()).first}};
   put_fields(json, config);
   return json;
 }
@@ -81,12 +127,9 @@ Config config_from_json(const Json& json) {
   Json object = object_to_read(json);
   std::string family;
   take_required_field(object, "family", family);
-  Config config;
-  if (lower_case(family) == "warpgroup") {
-    config.kernel = WarpgroupConfig{};
-  } else if (lower_case(family) != "warp") {
-    refuse("key 'family': {} is none of warp, warpgroup", quoted(Json(family)));
-  }
+  const auto* found = std::find_if(families.begin(), families.end(), [&](const auto& each) { return each.first == lower_case(family); });
+  if (found == families.end()) refuse("key 'family': {} is unknown", quoted(Json(family)));
+  Config config{found->second};
   take_fields(object, config);
   refuse_other_fields(object);
   return config;
@@ -95,17 +138,7 @@ Config config_from_json(const Json& json) {
 int distance(const Config& a, const Config& b) {
   if (a.kernel.index() != b.kernel.index()) return std::numeric_limits<int>::max();
   const int common = count_differences(a.repack_a != b.repack_a, a.repack_b != b.repack_b, a.specialize != b.specialize);
-  if (const auto* first = std::get_if<WarpConfig>(&a.kernel)) {
-    const auto& second = std::get<WarpConfig>(b.kernel);
-    const bool same_tile = first->tile == second.tile;
-    return common + count_differences(first->instruction != second.instruction, !same_tile, a.split_k != b.split_k,
-                                      first->async != second.async || (same_tile && first->stages != second.stages));
-  }
-  const auto& first = std::get<WarpgroupConfig>(a.kernel);
-  const auto& second = std::get<WarpgroupConfig>(b.kernel);
-  return common + count_differences(first.tile != second.tile || first.passes != second.passes,
-                                    first.swap != second.swap, first.multicast != second.multicast,
-                                    a.split_k != b.split_k || first.cluster_split != second.cluster_split);
+  return common + std::visit([&]<class Kind>(const Kind& kernel) { return differences(kernel, std::get<Kind>(b.kernel), a.split_k != b.split_k); }, a.kernel);
 }
 
 bool same_outline(const Config& a, const Config& b) {

@@ -39,14 +39,41 @@ struct WarpgroupConfig {
   bool operator==(const WarpgroupConfig&) const = default;
 };
 
+/// The `warpgroup` family's convolution. x counts rows (pixels) and y columns (channels).
+struct PatchConfig {
+  WarpgroupTile tile;
+  int chunk_bytes = 0;  // Of each pixel's channels, in one stage.
+  bool operator==(const PatchConfig&) const = default;
+};
+
+/// Output pixels of one thread.
+struct DepthwiseTile {
+  int rows = 0, cols = 0;
+  bool operator==(const DepthwiseTile&) const = default;
+};
+
+struct DepthwiseConfig {
+  DepthwiseTile tile;
+  bool operator==(const DepthwiseConfig&) const = default;
+};
+
 struct Config {
-  std::variant<WarpConfig, WarpgroupConfig> kernel;
+  std::variant<WarpConfig, WarpgroupConfig, PatchConfig, DepthwiseConfig> kernel;
   int split_k = 1;
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;
   bool specialize = false;  // Sizes and strides are compiled in.
   bool operator==(const Config&) const = default;
 };
+
+/// Calls `visit` with the config's kernel, which must be one of `Kinds`.
+template <class Kind, class... Kinds>
+auto visit_kernel(const Config& config, auto visit) {
+  if constexpr (sizeof...(Kinds) != 0) {
+    if (!std::holds_alternative<Kind>(config.kernel)) return visit_kernel<Kinds...>(config, visit);
+  }
+  return visit(std::get<Kind>(config.kernel));
+}
 
 /// Distinct configs have distinct names, such as "warpgroup-128x256-w2-share_y".
 std::string name_of(const Config& config);

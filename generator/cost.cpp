@@ -5,9 +5,7 @@
 #include <initializer_list>
 
 namespace tilewright {
-namespace {
 
-/// A little more than the largest.
 double blend(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) sum += std::pow(time, tuning.blend);
@@ -16,7 +14,12 @@ double blend(std::initializer_list<double> times) {
 
 double dram_us(double bytes, const Device& device) { return bytes / (device.memory_gb_per_s * 1e3 * tuning.dram_share); }
 
-}  // namespace
+double cycles_us(double cycles, const Device& device) { return cycles / (device.clock_ghz * 1e3 * tuning.clock_share); }
+
+double usable_sms(int cluster_blocks, const Device& device) {
+  // A cluster cannot span the groups of 16 or 18 SMs that a GPU is built from, so large ones leave some idle.
+  return std::floor(device.sm_count * (cluster_blocks <= 2 ? 1 : 1 - 0.022 * cluster_blocks));
+}
 
 double tensor_products_per_cycle(const Device& device, Type type) {
   const int architecture = device.architecture;
@@ -41,9 +44,8 @@ double store_cycles(const StoreSpec& store, int teams) {
 }
 
 double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device& device) {
-  const double cycles_per_us = device.clock_ghz * 1e3 * tuning.clock_share;
-  // A cluster cannot span the groups of 16 or 18 SMs that a GPU is built from, so large ones leave some idle.
-  const double sms = std::floor(device.sm_count * (block.cluster_blocks <= 2 ? 1 : 1 - 0.022 * block.cluster_blocks));
+  const double cycles_per_us = 1 / cycles_us(1, device);
+  const double sms = usable_sms(block.cluster_blocks, device);
   const double jobs_per_sm = std::ceil(grid.jobs / sms);
   const double together = std::min(jobs_per_sm, double(block.resident));
   const double rounds = std::ceil(jobs_per_sm / block.resident);

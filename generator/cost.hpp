@@ -4,6 +4,8 @@
 // blended so that being near two limits costs more than being near one, plus what nothing overlaps.
 #pragma once
 
+#include <initializer_list>
+
 #include "generator/device.hpp"
 #include "templates/spec/epilogue.cuh"
 
@@ -11,45 +13,63 @@ namespace tilewright {
 
 /// Fitted to an H100; see docs/architecture.md. Other GPUs differ through their Device only.
 struct Tuning {
-  double launch_us = 0.8;
-  double latency_us = 0.8;
-  double block_us = 0.8;
-  double job_us = 0.1;
-  double persistent_start_us = 0.6;
-  double instruction_cycles = 4;
-  double group_cycles = 150;
-  double narrow_store_factor = 1.5;
-  double idle_row_share = 0.3;
-  double clock_share = 0.86;
-  double dram_share = 0.9;
-  double l2_bytes_per_cycle = 32;
-  double sm_bytes_per_cycle = 56;
-  double shared_bytes_per_cycle = 150;
-  double blend = 5;
-  double mma_sync_share = 0.65;
-  double tensor_issue_cycles = 0.5;
-  double scalar_issue_cycles = 1.5;
-  double few_warps = 1;
-  double stage_cycles = 60;
-  double wgmma_min_width = 48;
-  double register_operand_cycles = 10;
-  double ragged_operand_cycles = 20;
-  double odd_pitch_traffic = 1.5;
-  double stage_element_cycles = 3;
-  double drain_word_cycles = 12;
-  double ragged_word_cycles = 40;
-  double piece_cycles = 150;
-  double exposed_write_share = 0.5;
-  double single_pass_share = 0.3;
-  double cluster_us = 0.3;
-  double cluster_split_us = 0.6;
-  double cluster_bytes_per_cycle = 30;
-  double helper_us = 1.4;
-  double helper_share = 0.9;
-  double cached_share = 0.7;
-  double overlap_us = 0.3;
-  double traffic_us_per_mb = 0.005;
-  double unshared_store_share = 0.8;
+  double launch_us = 0.957;
+  double latency_us = 0.82;
+  double block_us = 1.27;
+  double job_us = 0.237;
+  double persistent_start_us = 0.902;
+  double instruction_cycles = 9.85;
+  double group_cycles = 98.4;
+  double narrow_store_factor = 1.43;
+  double idle_row_share = 4.59;
+  double clock_share = 0.991;
+  double dram_share = 0.91;
+  double l2_bytes_per_cycle = 94.4;
+  double sm_bytes_per_cycle = 101;
+  double shared_bytes_per_cycle = 148;
+  double blend = 3.09;
+  double mma_sync_share = 0.641;
+  double tensor_issue_cycles = 0.551;
+  double scalar_issue_cycles = 2.56;
+  double few_warps = 0.613;
+  double stage_cycles = 22.5;
+  double wgmma_min_width = 73.8;
+  double register_operand_cycles = 7.23;
+  double ragged_operand_cycles = 16.4;
+  double odd_pitch_traffic = 3.11;
+  double stage_element_cycles = 6.99;
+  double drain_word_cycles = 11.9;
+  double ragged_word_cycles = 45.1;
+  double piece_cycles = 408;
+  double exposed_write_share = 0.373;
+  double single_pass_share = 0.829;
+  double cluster_us = 0.214;
+  double cluster_split_us = 0.376;
+  double cluster_bytes_per_cycle = 14.9;
+  double helper_us = 1.73;
+  double helper_share = 0.876;
+  double cached_share = 0.301;
+  double overlap_us = 0.683;
+  double traffic_us_per_mb = 0.00493;
+  double unshared_store_share = 1.26;
+  // Convolution.
+  double window_factor = 2;
+  double patch_start_us = 1.2;
+  double patch_tile_us = 0.25;
+  double patch_group_cycles = 90;
+  double patch_copy_cycles = 12;
+  double patch_store_cycles = 2;
+  double patch_store_issue_share = 0.7;
+  double patch_column_factor = 1.2;
+  double patch_weight_share = 0.5;
+  double patch_overlap_us = 0.6;
+  double patch_split_us = 0.3;
+  double patch_step_cycles = 2;
+  double patch_latency_us = 0.8;
+  double depthwise_start_us = 1.5;
+  double depthwise_load_cycles = 4;
+  double depthwise_issue_cycles = 1.3;
+  double depthwise_serial_cycles = 3;
 };
 constexpr Tuning tuning;
 
@@ -81,6 +101,12 @@ struct GridCost {
   double written_bytes = 0;
 };
 
+/// A little more than the largest.
+double blend(std::initializer_list<double> times);
+
+double dram_us(double bytes, const Device& device);
+double cycles_us(double cycles, const Device& device);
+double usable_sms(int cluster_blocks, const Device& device);
 double tensor_products_per_cycle(const Device& device, Type type);
 double scalar_products_per_cycle(const Device& device);
 

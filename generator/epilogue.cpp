@@ -1,5 +1,6 @@
 #include "generator/epilogue.hpp"
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <limits>
@@ -9,34 +10,32 @@
 namespace tilewright {
 namespace {
 
-constexpr int lowest_code = -128;
-constexpr int highest_code = 127;
 constexpr i64 largest_sum = std::numeric_limits<int>::max();
 
 /// The most that one product (x - zero_point) * w can be, in magnitude.
-i64 largest_product(int zero_point) {
-  return i64{-lowest_code} * std::max(zero_point - lowest_code, highest_code - zero_point);
+i64 largest_product(Type input, int zero_point) {
+  return i64{input == Type::u4 ? 8 : 128} * std::max(zero_point - lowest_code(input), highest_code(input) - zero_point);
 }
 
 void check_scale(float scale, std::string_view name) {
   if (!std::isfinite(scale) || scale <= 0) refuse("{} is {}, but must be finite and positive", name, scale);
 }
 
-void check_code(int code, std::string_view name) {
-  if (code < lowest_code || code > highest_code) refuse("{} is {}, which is outside s8", name, code);
+void check_code(int code, Type type, std::string_view name) {
+  if (code < lowest_code(type) || code > highest_code(type)) refuse("{} is {}, which is outside {}", name, code, name_of(type));
 }
 
-void check(const Quantized& tensor, std::string_view name) {
+void check(const Quantized& tensor, Type type, std::string_view name) {
   check_scale(tensor.scale, fmt::format("{}.scale", name));
-  check_code(tensor.zero_point, fmt::format("{}.zero_point", name));
+  if (!is_float(type)) check_code(tensor.zero_point, type, fmt::format("{}.zero_point", name));
 }
 
 void check(const EpilogueProblem& problem, const Quantization& q) {
-  if (problem.rule() != Rule::requantize) refuse("only s8 inputs with an s8 or float output take a quantization");
-  check(q.input, "input");
-  check(q.output, "output");
-  check(q.residual, "residual");
-  check(q.intermediate, "intermediate");
+  if (problem.rule() != Rule::requantize) refuse("only integer inputs with an output other than s32 take a quantization");
+  check(q.input, problem.input, "input");
+  check(q.output, problem.out, "output");
+  check(q.residual, problem.out, "residual");
+  check(q.intermediate, problem.out, "intermediate");
   const auto cols = static_cast<std::size_t>(problem.cols);
   if (q.weight_scales.size() != 1 && q.weight_scales.size() != cols) {
     refuse("weight_scales has {} values, but needs 1 or {}", q.weight_scales.size(), cols);
@@ -59,12 +58,12 @@ Scalars derive_scalars(const EpilogueProblem& problem, const Quantization& q) {
                   .output_zero = q.output.zero_point,
                   .residual_zero = q.residual.zero_point,
                   .intermediate_zero = q.intermediate.zero_point,
-                  .low = q.low.value_or(lowest_code),
-                  .high = q.high.value_or(highest_code)};
+                  .low = q.low.value_or(lowest_code(problem.out)),
+                  .high = q.high.value_or(highest_code(problem.out))};
   if (problem.residual) check_scale(scalars.beta, "residual.scale / output.scale");
   if (problem.intermediate) check_scale(scalars.intermediate_ratio, "intermediate.scale / output.scale");
-  check_code(scalars.low, "low");
-  check_code(scalars.high, "high");
+  check_code(scalars.low, problem.out, "low");
+  check_code(scalars.high, problem.out, "high");
   if (problem.activation != Activation::none) scalars.low = std::max(scalars.low, scalars.output_zero);
   if (problem.activation == Activation::relu6) {
     const float six = std::nearbyint(6 / q.output.scale) + float(scalars.output_zero);
@@ -80,30 +79,36 @@ void validate(const EpilogueProblem& problem) {
   const std::string_view out = name_of(problem.out);
   const std::string_view activation = name_of(problem.activation);
   if (is_float(problem.input) && !is_float(problem.out)) {
-    refuse("out={} needs s8 inputs, not {}", out, name_of(problem.input));
+    refuse("out={} needs integer inputs, not {}", out, name_of(problem.input));
   }
   const Activation last_allowed = problem.out == Type::s32 ? Activation::relu : Activation::relu6;
   if (!is_float(problem.out) && problem.activation > last_allowed) {
     refuse("activation={} does not apply to out={}", activation, out);
   }
-  if (problem.intermediate && problem.out != Type::s8) refuse("intermediate=true needs out=s8, not {}", out);
+  if (problem.intermediate && (is_float(problem.out) || problem.out == Type::s32)) refuse("intermediate=true needs a quantized output, not {}", out);
   if (!is_float(problem.input)) {
-    const i64 deepest = largest_sum / largest_product(problem.rule() == Rule::exact ? 0 : lowest_code);
+    // wgmma sums u4 products 16 times over.
+    const i64 deepest = largest_sum / largest_product(problem.input, problem.rule() == Rule::exact ? 0 : lowest_code(problem.input)) / (problem.input == Type::u4 ? 16 : 1);
     if (problem.depth > deepest) {
-      refuse("a depth (k) of {} could overflow int32; the limit for out={} is {}", problem.depth, out, deepest);
+      refuse("a depth of {} could overflow int32; the limit for out={} is {}", problem.depth, out, deepest);
     }
   }
 }
 
+int canonical_align(int align, Type input, Type out) {
+  if (align <= 0 || !std::has_single_bit(unsigned(align))) refuse("align={} is not a power of two", align);
+  return std::clamp(align, std::min(bytes_of(input), bytes_of(out)), word_bytes);
+}
+
 EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes) {
-  // Requantization always has a bias, and an integer output's activation is part of its range.
+  // Requantization always has a bias.
   const bool requantize = problem.rule() == Rule::requantize;
   return {.rule = problem.rule(),
           .out = problem.out,
           .bias = problem.bias || requantize,
           .residual = problem.residual,
           .intermediate = problem.intermediate,
-          .activation = requantize && !is_float(problem.out) ? Activation::none : problem.activation,
+          .activation = problem.activation,
           .align_bytes = align_bytes};
 }
 
@@ -119,7 +124,7 @@ Requantization derive(const EpilogueProblem& problem, const Quantization& q) {
   check(problem, q);
   Requantization result{.channels = std::vector<Channel>(problem.cols), .scalars = derive_scalars(problem, q)};
   const float first_scale = problem.intermediate ? q.intermediate.scale : q.output.scale;
-  const i64 room = largest_sum - problem.depth * largest_product(q.input.zero_point);
+  const i64 room = largest_sum - problem.depth * largest_product(problem.input, q.input.zero_point);
   for (std::size_t col = 0; col < result.channels.size(); ++col) {
     const float weight_scale = q.weight_scales[col % q.weight_scales.size()];
     check_scale(weight_scale, "a weight scale");

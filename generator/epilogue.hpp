@@ -25,6 +25,9 @@ struct EpilogueProblem {
 /// Throws InputError for a combination that has no meaning, or a depth at which integer sums could overflow.
 void validate(const EpilogueProblem& problem);
 
+/// Elements are always aligned, and more than a word makes no difference. Throws InputError.
+int canonical_align(int align, Type input, Type out);
+
 EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes);
 
 /// Fills in the EpilogueArguments that lie `offset` bytes into a kernel's parameters.

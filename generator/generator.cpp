@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "generator/conv/conv.hpp"
 #include "generator/gemm/gemm.hpp"
 #include "generator/problem.hpp"
 

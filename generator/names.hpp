@@ -27,7 +27,11 @@ constexpr std::array<std::string_view, sizeof...(Names)> name_list(Names... list
 }
 
 template <>
-inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32");
+inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32", "u8", "u4");
+template <>
+inline constexpr auto names<Layout> = name_list("nhwc", "nchw64");
+template <>
+inline constexpr auto names<WeightLayout> = name_list("krsc", "kcrs");
 template <>
 inline constexpr auto names<Math> = name_list("native", "tf32");
 template <>
@@ -42,7 +46,7 @@ template <>
 inline constexpr auto names<Multicast> = name_list("none", "x", "y");
 template <>
 inline constexpr auto names<Instruction> = name_list(
-    "ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32", "mma_m8n8k16", "mma_m16n8k32");
+    "ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32", "mma_m8n8k16", "mma_m16n8k32", "mma_m8n8k32", "mma_m16n8k64");
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -1,9 +1,21 @@
 #include "generator/problem.hpp"
 
+#include "generator/conv/problem.hpp"
 #include "generator/gemm/problem.hpp"
 #include "generator/json_fields.hpp"
 
 namespace tilewright {
+
+template <class Operator, class Visit>
+void for_each_common_field(Operator& problem, Visit visit) {
+  visit("out", problem.out);
+  visit("math", problem.math);
+  visit("bias", problem.bias);
+  visit("residual", problem.residual);
+  visit("activation", problem.activation);
+  visit("intermediate", problem.intermediate);
+  visit("align", problem.align);
+}
 
 template <class Visit>
 void for_each_field(Gemm& gemm, Visit visit) {
@@ -20,37 +32,56 @@ void for_each_field(Gemm& gemm, Visit visit) {
   visit("stride_a", gemm.stride_a);
   visit("stride_b", gemm.stride_b);
   visit("stride_c", gemm.stride_c);
-  visit("out", gemm.out);
-  visit("math", gemm.math);
-  visit("bias", gemm.bias);
-  visit("residual", gemm.residual);
-  visit("activation", gemm.activation);
-  visit("intermediate", gemm.intermediate);
-  visit("align", gemm.align);
+  for_each_common_field(gemm, visit);
+}
+
+template <class Visit>
+void for_each_field(Conv2d& conv, Visit visit) {
+  visit("type", conv.type);
+  visit("n", conv.n);
+  visit("h", conv.h);
+  visit("w", conv.w);
+  visit("c", conv.c);
+  visit("k", conv.k);
+  visit("filter", conv.filter);
+  visit("stride", conv.stride);
+  visit("dilation", conv.dilation);
+  visit("pad", conv.pad);
+  visit("groups", conv.groups);
+  visit("layout", conv.layout);
+  for_each_common_field(conv, visit);
 }
 
 namespace {
 
-constexpr auto required_gemm_keys = name_list("type", "m", "n", "k");
+/// In the order of Problem's alternatives.
+const std::vector<OperatorInfo>& operators() {
+  static const std::vector<OperatorInfo> list{{"gemm", Gemm{}, {"type", "m", "n", "k"}, {"m", "batch"}},
+                                              {"conv2d", Conv2d{}, {"type", "n", "h", "w", "c", "k", "filter"}, {"n"}}};
+  return list;
+}
 
 }  // namespace
+
+const OperatorInfo* find_operator(const std::string& name) {
+  const auto found = std::find_if(operators().begin(), operators().end(), [&](const OperatorInfo& each) { return each.name == lower_case(name); });
+  return found == operators().end() ? nullptr : &*found;
+}
 
 Problem canonical(const Problem& problem) {
   return std::visit([](const auto& each) -> Problem { return canonical_form(each); }, problem);
 }
 
 Json problem_to_json(const Problem& problem) {
-  static const Json defaults = [] {
-    Json json;
-    put_fields(json, Gemm{});
-    for (const std::string_view key : required_gemm_keys) json[std::string(key)] = nullptr;
-    return json;
-  }();
-  Json json{{"op", "gemm"}};
-  Gemm gemm = std::get<Gemm>(problem);
-  for_each_field(gemm, [&](const char* key, const auto& member) {
-    if (Json value = value_to_json(member); value != defaults[key]) json[key] = std::move(value);
-  });
+  const OperatorInfo& info = operators()[problem.index()];
+  Json json{{"op", info.name}};
+  Json defaults;
+  std::visit([&](const auto& each) { put_fields(json, each); }, problem);
+  std::visit([&](const auto& each) { put_fields(defaults, each); }, info.defaults);
+  for (const std::string& key : info.required_keys) defaults.erase(key);
+  for (const auto& [key, value] : defaults.items()) {
+    if (json[key] == value) json.erase(key);
+  }
   return json;
 }
 
@@ -58,21 +89,22 @@ Problem problem_from_json(const Json& json) {
   Json object = object_to_read(json);
   std::string op;
   take_required_field(object, "op", op);
-  if (lower_case(op) != "gemm") refuse("key 'op': {} is not an operator; expected gemm", quoted(Json(op)));
-  const auto* missing = std::find_if(required_gemm_keys.begin(), required_gemm_keys.end(),
-                                     [&](std::string_view key) { return !object.contains(std::string(key)); });
-  Gemm gemm;
-  take_fields(object, gemm);
+  const OperatorInfo* info = find_operator(op);
+  if (info == nullptr) refuse("key 'op': {} is not an operator; expected gemm or conv2d", quoted(Json(op)));
+  const auto missing = std::find_if(info->required_keys.begin(), info->required_keys.end(),
+                                    [&](const std::string& key) { return !object.contains(key); });
+  Problem problem = info->defaults;
+  std::visit([&](auto& each) { take_fields(object, each); }, problem);
   refuse_other_fields(object);
-  if (missing != required_gemm_keys.end()) refuse("key '{}' is missing", *missing);
-  return canonical(gemm);
+  if (missing != info->required_keys.end()) refuse("key '{}' is missing", *missing);
+  return canonical(problem);
 }
 
 std::string describe(const Problem& problem) {
   std::string text;
   const Json json = problem_to_json(problem);
   for (const auto& [key, value] : json.items()) {
-    const std::string word = value.is_string() ? value.get<std::string>() : value.dump();
+    const std::string word = value.is_string() ? value.get<std::string>() : value.is_array() ? fmt::format("{}", fmt::join(value.get<std::vector<i64>>(), ",")) : value.dump();
     text += key == "op" ? word : fmt::format(" {}={}", key, word);
   }
   return text;
@@ -82,6 +114,15 @@ std::optional<double> size_distance(const Problem& a, const Problem& b) {
   if (a.index() != b.index()) return std::nullopt;
   return std::visit([&]<class Operator>(const Operator& first) { return distance_between(first, std::get<Operator>(b)); },
                     a);
+}
+
+std::optional<double> distance_in_doublings(std::initializer_list<std::pair<i64, i64>> sizes) {
+  double distance = 0;
+  for (const auto& [a, b] : sizes) {
+    if (a > 2 * b || b > 2 * a) return std::nullopt;
+    if (a != b) distance += std::abs(std::log2(double(a) / double(b)));
+  }
+  return distance;
 }
 
 EpilogueProblem epilogue_of(const Problem& problem) {

@@ -5,11 +5,22 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "generator/epilogue.hpp"
 #include "tilewright/problem.hpp"
 
 namespace tilewright {
+
+struct OperatorInfo {
+  std::string name;
+  Problem defaults;
+  std::vector<std::string> required_keys;
+  std::vector<std::string> listable_keys;  // In a workload, a list here stands for one problem per value.
+};
+
+/// Null if there is none. Letter case does not matter.
+const OperatorInfo* find_operator(const std::string& name);
 
 /// The one spelling that all equivalent problems share. Throws InputError, naming the field, for a problem
 /// that makes no sense. Everything else in the generator takes canonical problems only.
@@ -27,6 +38,9 @@ std::string describe(const Problem& problem);
 /// How far apart the sizes are, or nothing unless one's config suits the other: the same types, layout,
 /// epilogue and alignment class, and every size within a factor of two.
 std::optional<double> size_distance(const Problem& a, const Problem& b);
+
+/// The operators' part of size_distance(), for pairs of sizes.
+std::optional<double> distance_in_doublings(std::initializer_list<std::pair<i64, i64>> sizes);
 
 EpilogueProblem epilogue_of(const Problem& problem);
 

@@ -44,17 +44,22 @@ struct Kernel {
   std::string source;
 };
 
-/// A batch of matrices for TMA. The map starts at the word that holds its first element, and its rows grow
-/// by as much, so `base` need not be aligned.
+struct MapDimension {
+  i64 size;
+  i64 stride_bytes;
+  int box = 1;
+  int step = 1;  // A box takes every step-th element.
+};
+
+constexpr std::size_t max_map_rank = 5;
+
+/// A tensor for TMA. Its first dimension is contiguous, so that one's stride is the size of an element. The map
+/// starts at the word that holds its first element, and its rows grow by as much, so `base` need not be aligned.
 struct TensorMapRecipe {
   Address base;
-  int element_bytes;
-  bool round_to_tf32;
-  i64 cols, rows, batch;
-  Strides strides;
-  int box_cols, box_rows;
-  int row_step;  // A box takes every row_step-th row.
+  std::vector<MapDimension> dimensions;
   int swizzle_bytes;
+  bool round_to_tf32 = false;
 };
 
 constexpr std::size_t max_parameter_bytes = 512;

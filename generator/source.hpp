@@ -7,6 +7,7 @@
 
 #include "generator/recipe.hpp"
 #include "templates/spec/gemm.cuh"
+#include "templates/spec/patch.cuh"
 #include "templates/spec/warp.cuh"
 #include "templates/spec/warpgroup.cuh"
 
@@ -18,9 +19,16 @@ std::string to_source(const EpilogueSpec& spec);
 std::string to_source(const WarpSpec& spec);
 std::string to_source(const WarpgroupSpec& spec);
 std::string to_source(const GemmShape& shape);
+std::string to_source(const GeometryBasis& geometry);
+std::string to_source(const PatchSpec& spec);
+std::string to_source(const DepthwiseSpec& spec);
+std::string to_source(const ConvShape& shape);
 
-/// The line that defines `struct Wgmma` for a kernel.
-std::string wgmma_definition(const WarpgroupSpec& spec);
+/// The statement that gives a kernel's body its `shape`: these constants, or the one in its parameters.
+std::string shape_statement(std::string_view type, const std::string& constants, bool specialize);
+
+/// The line that defines `struct Wgmma`. X has no orientation if it comes from registers.
+std::string wgmma_definition(Type type, int width, std::optional<bool> x_k_major, bool y_k_major);
 
 struct KernelOutline {
   std::string_view entry;

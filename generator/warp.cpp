@@ -23,8 +23,10 @@ const std::vector<InstructionInfo>& instructions() {
       {Instruction::mma_m16n8k8, {Type::f16}, 75, true, 0.75},
       {Instruction::mma_m16n8k16, {Type::f16, Type::bf16}, 80, false, 1},
       {Instruction::mma_tf32, {Type::f32}, 80, false, 1},
-      {Instruction::mma_m8n8k16, {Type::s8}, 75, true, 0.5},
-      {Instruction::mma_m16n8k32, {Type::s8}, 80, false, 1},
+      {Instruction::mma_m8n8k16, {Type::s8, Type::u8}, 75, true, 0.5},
+      {Instruction::mma_m16n8k32, {Type::s8, Type::u8}, 80, false, 1},
+      {Instruction::mma_m8n8k32, {Type::u4}, 75, false, 0.5},
+      {Instruction::mma_m16n8k64, {Type::u4}, 80, false, 1},
   };
   return list;
 }
@@ -44,7 +46,8 @@ constexpr ListedTile tensor_core_tiles[] = {
     {{64, 128, 128, 2, 2}, 3},  {{64, 64, 128, 2, 2}, 4},   {{64, 64, 64, 2, 2}, 3},
     {{128, 32, 128, 4, 1}, 3},  {{64, 48, 128, 4, 1}, 4},   {{64, 16, 256, 4, 1}, 4},
     {{32, 64, 256, 2, 4}, 4},   {{32, 32, 64, 1, 1}, 2},    {{16, 128, 128, 1, 4}, 4},
-    {{16, 64, 256, 1, 4}, 4},   {{16, 32, 256, 1, 2}, 6},
+    {{16, 64, 256, 1, 4}, 4},   {{16, 32, 256, 1, 2}, 6},  {{256, 64, 64, 4, 2}, 3},
+    {{128, 32, 32, 4, 1}, 3},   {{128, 64, 32, 4, 1}, 4},   {{64, 64, 32, 4, 1}, 4},
 };
 constexpr ListedTile scalar_core_tiles[] = {
     {{128, 256, 32, 2, 4}, 4}, {{256, 128, 32, 4, 2}, 4}, {{128, 128, 32, 2, 2}, 4},
@@ -57,6 +60,7 @@ constexpr ListedTile scalar_core_tiles[] = {
 // clang-format on
 
 constexpr int max_registers = 255;
+constexpr double emulated_u4_share = 0.015;  // From sm_90, u4 is not done by the tensor cores themselves.
 
 }  // namespace
 
@@ -90,6 +94,7 @@ WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplicatio
           .warps_n = config.tile.warps_n,
           .stages = both_async ? config.stages : 2,
           .async = config.async,
+          .windowed = multiplication.windowed,
           .epilogue = multiplication.epilogue});
 }
 
@@ -130,7 +135,7 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const double share = info(spec.instruction).share;
   // Tensor cores are slower without wgmma, and an old instruction is slow only where a newer one exists.
   const double rate = spec.tensor_cores ? tensor_products_per_cycle(device, spec.type) *
-                                              (device.architecture >= 90 ? tuning.mma_sync_share : 1) *
+                                              (device.architecture < 90 ? 1 : spec.type == Type::u4 ? emulated_u4_share : tuning.mma_sync_share) *
                                               (device.architecture < 80 ? 1 : share)
                                         : scalar_products_per_cycle(device) * share * (spec.type == Type::s8 ? 4 : 1);
   const auto copy_instructions = [](const StageTile& tile) {
@@ -143,7 +148,7 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
                         (spec.instruction == Instruction::mma_tf32 ? 2 : 0));
   };
   const int a_registers = spec.tensor_cores ? spec.warp_m / 4 : spec.warp_m / 8 * spec.step_bytes / 4;
-  const double other_instructions = copy_instructions(spec.a_tile) + copy_instructions(spec.b_tile) +
+  const double other_instructions = copy_instructions(spec.a_tile) * (spec.windowed ? tuning.window_factor : 1) + copy_instructions(spec.b_tile) +
                                     spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
                                                   fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
   const double fragment_bytes = spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);

@@ -16,6 +16,7 @@ struct Multiplication {
   Math math;
   OperandSpec a, b;
   EpilogueSpec epilogue;
+  bool windowed = false;
 };
 
 /// Every instruction with each of its tiles and pipelines, legal or not.

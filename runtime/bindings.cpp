@@ -1,7 +1,6 @@
 #include "runtime/bindings.hpp"
 
 namespace tilewright {
-namespace {
 
 void check_pointers(const Bindings& bindings, const Recipe& recipe) {
   for (const BufferRule& rule : recipe.buffers) {
@@ -10,20 +9,22 @@ void check_pointers(const Bindings& bindings, const Recipe& recipe) {
     if (pointer == 0) refuse("{} is null, but the plan needs {} bytes there", rule.name, rule.bytes);
     if ((pointer & (rule.align_bytes - 1)) != 0) {
       refuse("{} ({:#x}) is not aligned to {} bytes{}", rule.name, pointer, rule.align_bytes,
-             rule.slot == Slot::workspace ? "" : "; the problem's `align` must hold for every pointer");
+             rule.slot == Slot::input ? "; a problem states its pointers' alignment in `align`" : "");
     }
     const bool may_be_output = rule.slot == Slot::output || rule.slot == Slot::residual;
     if (!may_be_output && pointer == bindings[Slot::output]) refuse("{} is also the output; only the residual may be", rule.name);
   }
 }
 
-}  // namespace
+namespace {
 
-Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+/// What the operands of all operators have in common.
+template <class Operands>
+Bindings bind_with(const void* input, const void* weights, void* output, const Operands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
   Bindings bindings;
-  bindings[Slot::input] = reinterpret_cast<u64>(operands.a);
-  bindings[Slot::weights] = reinterpret_cast<u64>(operands.b);
-  bindings[Slot::output] = reinterpret_cast<u64>(operands.c);
+  bindings[Slot::input] = reinterpret_cast<u64>(input);
+  bindings[Slot::weights] = reinterpret_cast<u64>(weights);
+  bindings[Slot::output] = reinterpret_cast<u64>(output);
   bindings[Slot::bias] = reinterpret_cast<u64>(operands.bias);
   bindings[Slot::residual] = reinterpret_cast<u64>(operands.residual);
   bindings[Slot::workspace] = reinterpret_cast<u64>(operands.workspace);
@@ -39,7 +40,7 @@ Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, cons
   }
   const DeviceQuantization::State* quantization = operands.quantization.state();
   if (problem.rule() != Rule::requantize) {
-    if (quantization != nullptr) refuse("only s8 inputs with an s8 or float output take a quantization");
+    if (quantization != nullptr) refuse("only integer inputs with an output other than s32 take a quantization");
     return bindings;
   }
   if (operands.bias != nullptr) refuse("the bias of a quantized problem belongs in its Quantization");
@@ -50,6 +51,16 @@ Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, cons
   bindings[Slot::channels] = quantization->channels.address;
   bindings.scalars = quantization->scalars;
   return bindings;
+}
+
+}  // namespace
+
+Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+  return bind_with(operands.a, operands.b, operands.c, operands, problem, recipe, ordinal);
+}
+
+Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+  return bind_with(operands.x, operands.weights.data, operands.y, operands, problem, recipe, ordinal);
 }
 
 }  // namespace tilewright

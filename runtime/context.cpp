@@ -1,4 +1,4 @@
-#include "generator/generator.hpp"
+#include "generator/conv/conv.hpp"
 #include "generator/problem.hpp"
 #include "runtime/state.hpp"
 
@@ -15,7 +15,7 @@ Context::State::State(ContextOptions options)
       target(make_target(gpu.device(), options.workspace_limit_bytes)),
       cache_file(options.cache.empty() ? default_cache_file() : std::filesystem::absolute(options.cache)),
       dependent_launch(options.dependent_launch),
-      compiler(gpu.device().architecture, CubinStore(store_folder(), warn)),
+      compiler(std::make_shared<Compiler>(gpu.device().architecture, CubinStore(store_folder(), warn))),
       cache_is_named_(!options.cache.empty()) {}
 
 Context::State::Entries Context::State::entries() {
@@ -42,9 +42,10 @@ Context::State::Entries Context::State::entries() {
 Choice Context::State::choose(const Problem& problem) { return tilewright::choose(*entries(), problem, target, warn); }
 
 Plan Context::State::plan(const Problem& problem, const Config& config, Source source) {
+  const auto* conv = std::get_if<Conv2d>(&problem);
   return Plan(std::make_shared<Plan::State>(
       Plan::State{problem, epilogue_of(problem), source, name_of(config),
-                  Executable(lower(problem, config, target), compiler, gpu, dependent_launch)}));
+                  Executable(lower(problem, config, target), *compiler, gpu, dependent_launch), conv == nullptr ? 0 : packed_layout_key(*conv), gpu, compiler}));
 }
 
 Plan Context::State::plan(const Problem& problem) {

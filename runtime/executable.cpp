@@ -31,18 +31,23 @@ CUkernel load_kernel(const Launch& launch, Compiler& compiler, int ordinal) {
 void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bindings) {
   const u64 first = bindings[map.base];
   const u64 lead_bytes = first % word_bytes;
-  const std::array<cuuint64_t, 3> sizes{map.cols + lead_bytes / map.element_bytes, u64(map.rows), u64(map.batch)};
-  const std::array<cuuint64_t, 2> strides{u64(map.strides.row_bytes),
-                                          u64(map.batch > 1 ? map.strides.batch_bytes : map.strides.row_bytes)};
-  const std::array<cuuint32_t, 3> box{u32(map.box_cols), u32(map.box_rows * map.row_step), 1};
-  const std::array<cuuint32_t, 3> steps{1, u32(map.row_step), 1};
+  const i64 element_bytes = map.dimensions.front().stride_bytes;
+  std::array<cuuint64_t, max_map_rank> sizes{};
+  std::array<cuuint64_t, max_map_rank> strides{};
+  std::array<cuuint32_t, max_map_rank> box{};
+  std::array<cuuint32_t, max_map_rank> steps{};
+  for (std::size_t i = 0; i < map.dimensions.size(); ++i) {
+    const MapDimension& each = map.dimensions[i];
+    std::tie(sizes.at(i), strides[i], box[i], steps[i]) = std::tuple(each.size, each.stride_bytes, each.box * each.step, each.step);
+  }
+  sizes[0] += lead_bytes / element_bytes;
   const CUtensorMapDataType type = map.round_to_tf32        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                   : map.element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                   : map.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                   : element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                   : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                                             : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   // The enumeration counts doublings: 32, 64 and 128 bytes.
   const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
-  driver().encode_tensor_map(&encoded, type, 3, reinterpret_cast<void*>(first - lead_bytes), sizes.data(), strides.data(),
+  driver().encode_tensor_map(&encoded, type, map.dimensions.size(), reinterpret_cast<void*>(first - lead_bytes), sizes.data(), &strides[1],
                              box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }

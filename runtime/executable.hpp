@@ -13,11 +13,10 @@ class Executable {
  public:
   Executable(Recipe recipe, Compiler& compiler, const Gpu& gpu, bool dependent_launch);
 
-  /// Trusts its bindings: see check_bindings().
+  /// Trusts its bindings: see bind().
   void run(const Bindings& bindings, CUstream stream) const;
 
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
-  [[nodiscard]] int ordinal() const { return ordinal_; }
 
  private:
   Recipe recipe_;

@@ -16,6 +16,9 @@ struct Plan::State {
   Source source;
   std::string config_name;
   Executable executable;
+  u64 packed_layout;  // 0 if the operator packs no weights.
+  Gpu gpu;
+  std::shared_ptr<Compiler> compiler;
 };
 
 struct Context::State {
@@ -34,7 +37,7 @@ struct Context::State {
   const Target target;
   const std::filesystem::path cache_file;
   const bool dependent_launch;
-  Compiler compiler;
+  const std::shared_ptr<Compiler> compiler;
 
  private:
   using Entries = std::shared_ptr<const std::vector<Entry>>;

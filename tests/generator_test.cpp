@@ -118,9 +118,12 @@ TEST(Generator, TensorMapsAndWorkspaceStayWithinTheirBounds) {
       EXPECT_LE(launch.maps.size(), max_tensor_maps);
       for (const TensorMapRecipe& map : launch.maps) {
         const auto rule = std::find_if(recipe.buffers.begin(), recipe.buffers.end(), [&](const BufferRule& each) { return each.slot == map.base.slot; });
-        EXPECT_LE(map.base.offset_bytes + map.strides.offset(map.batch - 1, map.rows - 1) + map.cols * map.element_bytes, rule->bytes);
-        EXPECT_EQ((map.strides.row_bytes | map.strides.batch_bytes) % word_bytes, 0);
-        EXPECT_TRUE(map.rows > 0 && map.box_cols <= 256 && map.box_rows * map.row_step <= 256);
+        i64 last_element = map.base.offset_bytes;
+        for (const MapDimension& each : map.dimensions) {
+          last_element += (each.size - 1) * each.stride_bytes;
+          EXPECT_TRUE(each.size > 0 && each.box * each.step <= 256 && (&each == map.dimensions.data() || each.stride_bytes % word_bytes == 0));
+        }
+        EXPECT_LT(last_element, rule->bytes);
         ++maps;
       }
     }

@@ -52,7 +52,7 @@ TEST(Quantization, BadNumbersAreRefusedByName) {
   EXPECT_THAT(why("out=s8 bias=true", {.int_bias = {1, INT32_MAX}}), HasSubstr("int_bias[1] is 2147483647, which could overflow"));
   EXPECT_THAT(why("out=s8", {.low = 4, .high = 3}), HasSubstr("range is empty"));
   EXPECT_THAT(why("out=f16", {.output = {0.5F, 0}}), HasSubstr("a float output has no scale"));
-  EXPECT_THAT(why("out=s32", {}), HasSubstr("only s8 inputs with an s8 or float output"));
+  EXPECT_THAT(why("out=s32", {}), HasSubstr("only integer inputs"));
 }
 
 std::string why_not_run(const std::string& words, const GemmOperands& operands, const std::string& pattern = "warp-*-staged2") {

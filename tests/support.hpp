@@ -53,6 +53,9 @@ std::string refusal(const std::function<void()>& action);
 /// Any type, layout, strides, alignment and epilogue, with extents up to `largest`.
 Problem random_problem(std::mt19937& random, int largest);
 
+/// The same for a convolution, with images up to `largest` pixels a side and four times as many channels.
+Problem random_conv(std::mt19937& random, int largest);
+
 /// Any legal config: first a family, then one of its members, and now and then its specialized twin.
 Config random_config(std::mt19937& random, const Problem& problem, const Target& target);
 

@@ -21,7 +21,7 @@ void GpuMachine::run(const Recipe& recipe, const Bindings& bindings) { load(reci
 
 Executable GpuMachine::load(const Recipe& recipe) const {
   Context::State& state = context_.state();
-  return {recipe, state.compiler, state.gpu, state.dependent_launch};
+  return {recipe, *state.compiler, state.gpu, state.dependent_launch};
 }
 
 }  // namespace tilewright

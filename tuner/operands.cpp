@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "generator/conv/conv.hpp"
 #include "generator/problem.hpp"
 
 namespace tilewright {
@@ -10,7 +11,12 @@ namespace {
 
 using reference::Tensor;
 
-/// Written from the problem's definition, and not through the generator's view of it.
+Tensor bias_for(const EpilogueProblem& problem) {
+  return problem.bias && problem.rule() != Rule::requantize ? Tensor{0, problem.out, 1, 1, problem.cols, 0, 0, 1} : Tensor{};
+}
+
+// These are written from each problem's definition, and not through the generator's view of it.
+
 Tensors tensors_for(const Gemm& gemm) {
   const auto tensor = [&](Type type, i64 rows, i64 cols, bool transposed, std::optional<i64> leading, std::optional<i64> stride) {
     const i64 ld = leading.value_or(transposed ? rows : cols);
@@ -18,25 +24,56 @@ Tensors tensors_for(const Gemm& gemm) {
   };
   const EpilogueProblem epilogue = epilogue_of(gemm);
   const Tensor out = tensor(epilogue.out, gemm.m, gemm.n, false, gemm.ldc, gemm.stride_c);
-  const bool bias = gemm.bias && epilogue.rule() != Rule::requantize;
   return {.a = tensor(gemm.type, gemm.m, gemm.k, gemm.trans_a, gemm.lda, gemm.stride_a),
           .b = tensor(gemm.type, gemm.k, gemm.n, gemm.trans_b, gemm.ldb, gemm.stride_b),
           .out = out,
-          .bias = bias ? Tensor{0, epilogue.out, 1, 1, gemm.n, 0, 0, 1} : Tensor{},
+          .bias = bias_for(epilogue),
           .residual = gemm.residual ? out : Tensor{},
+          .sums = tensor(sum_type(gemm.type), gemm.m, gemm.n, false, std::nullopt, std::nullopt),
+          .windows = {},
           .align_bytes = gemm.align,
-          .tf32 = gemm.math == Math::tf32};
+          .tf32 = gemm.math == Math::tf32,
+          .packing = std::nullopt,
+          .packed_bytes = 0};
+}
+
+Tensors tensors_for(const Conv2d& conv) {
+  const auto images = [&](Type type, i64 pixels, i64 channels) {
+    const i64 pitch = type == Type::u4 ? round_up(channels, 2) : channels;
+    if (conv.layout == Layout::nhwc) return Tensor{0, type, conv.n, pixels, channels, pixels * pitch, pitch, 1};
+    return Tensor{0, type, conv.n, pixels, channels, pixels * pitch, 64, 1, pixels * 64};
+  };
+  const EpilogueProblem epilogue = epilogue_of(conv);
+  const Pair outputs = output_size(conv);
+  const Tensor out = images(epilogue.out, outputs.h * outputs.w, conv.k);
+  const i64 cols = conv.k / conv.groups;
+  const Recipe packing = packing_recipe(conv, WeightLayout::krsc);
+  return {.a = images(conv.type, conv.h * conv.w, conv.c),
+          .b = {0, conv.type == Type::u8 ? Type::s8 : conv.type, conv.groups, epilogue.depth, cols, cols * epilogue.depth, 1, epilogue.depth, 0, true},
+          .out = out,
+          .bias = bias_for(epilogue),
+          .residual = conv.residual ? out : Tensor{},
+          .sums = {0, sum_type(conv.type), conv.groups, conv.n * out.rows, cols, cols, conv.k, 1},
+          .windows = {{conv.h, outputs.h, conv.filter.h, conv.stride.h, conv.dilation.h, conv.pad.front.h},
+                      {conv.w, outputs.w, conv.filter.w, conv.stride.w, conv.dilation.w, conv.pad.front.w},
+                      conv.c / conv.groups},
+          .align_bytes = conv.align,
+          .tf32 = false,
+          .packing = packing,
+          .packed_bytes = packing.buffers.back().bytes};
 }
 
 /// Spreads the outputs over their whole range, and a little past it.
 Quantization sample_quantization(const EpilogueProblem& problem) {
-  constexpr float product_deviation = 74 * 74;
-  const float deviation = product_deviation * std::sqrt(float(problem.depth + 1));
-  Quantization quantization{.input = {0.02F, -7}, .weight_scales = {}, .residual = {0.04F, 0}};
+  const bool nibbles_in = problem.input == Type::u4;
+  const float deviation = (nibbles_in ? 4.6F * 4.6F : 74.0F * 74.0F) * std::sqrt(float(problem.depth + 1));
+  const auto middle = [](Type type) { return (lowest_code(type) + highest_code(type) + 1) / 2; };
+  Quantization quantization{.input = {0.02F, middle(problem.input) - (nibbles_in ? 1 : 7)}, .weight_scales = {}, .residual = {0.04F, 0}};
   if (!is_float(problem.out)) {
-    quantization.output = {0.05F, 5};
-    quantization.residual.zero_point = 11;
-    quantization.intermediate = {0.045F, -3};
+    const float step = problem.out == Type::u4 ? 0.8F : 0.05F;
+    quantization.output = {step, middle(problem.out) - 3};
+    quantization.residual = {0.8F * step, middle(problem.out) + 2};
+    quantization.intermediate = {0.9F * step, middle(problem.out) - 1};
   }
   std::mt19937 random(1);
   std::uniform_real_distribution<float> unit(-1, 1);
@@ -59,18 +96,27 @@ Tensors tensors_of(const Problem& problem) {
 
 i64 span_bytes(const Tensor& tensor) {
   if (tensor.count == 0 || tensor.rows == 0 || tensor.cols == 0) return 0;
+  if (tensor.block_step != 0) return packed_bytes(tensor.type, tensor.count * tensor.matrix_step);
   const i64 last = (tensor.count - 1) * tensor.matrix_step + (tensor.rows - 1) * tensor.row_step + (tensor.cols - 1) * tensor.col_step;
-  return (last + 1) * bytes_of(tensor.type);
+  return packed_bytes(tensor.type, last + 1);
 }
 
 void fill(Machine& machine, const Tensor& tensor, unsigned seed, bool coarse) {
   reference::Fill job{tensor, seed, coarse};
+  if (tensor.type == Type::u4) job.tensor = {tensor.address, Type::u8, 1, 1, span_bytes(tensor), 0, 1, 1};  // It has no gaps.
   if (tensor.matrix_step == 0) job.tensor.count = std::min<i64>(tensor.count, 1);
-  if (tensor.col_step > tensor.row_step) {  // Neighbouring threads should write neighbouring elements.
+  if (job.tensor.col_step > job.tensor.row_step) {  // Neighbouring threads should write neighbouring elements.
     std::swap(job.tensor.rows, job.tensor.cols);
     std::swap(job.tensor.row_step, job.tensor.col_step);
   }
   run_reference(machine, "reference_fill", job, blocks_for(element_count(job.tensor)));
+}
+
+void pack_weights(Machine& machine, const Tensors& tensors, u64 from, u64 to) {
+  Bindings bindings;
+  bindings[Slot::input] = from;
+  bindings[Slot::output] = to;
+  machine.run(tensors.packing.value(), bindings);
 }
 
 SampleValues sample_values(Machine& machine, const EpilogueProblem& problem) {
@@ -98,10 +144,12 @@ Rotation::Rotation(Machine& machine, const Problem& problem)
   for (const auto& [slot, tensor] : slots) {
     if (span_bytes(tensor) == 0) continue;
     const int element_bytes = bytes_of(tensor.type);
-    const i64 step_bytes = round_up(span_bytes(tensor) + word_bytes, 512);
+    // Random values take as long as packed weights do, and another library can use them as they are.
+    const bool packed = slot == Slot::weights && tensors.packing;
+    const i64 step_bytes = round_up((packed ? tensors.packed_bytes : span_bytes(tensor)) + word_bytes, 512);
     const u64 address = buffers_.emplace_back(machine.allocate(copies * step_bytes)).address;
-    fill(machine, {address, tensor.type, 1, 1, copies * step_bytes / element_bytes, 0, 1, 1}, unsigned(slot), false);
-    const int misalignment = std::max(tensors.align_bytes, element_bytes) % word_bytes;
+    fill(machine, {address, tensor.type == Type::u4 ? Type::u8 : tensor.type, 1, 1, copies * step_bytes / element_bytes, 0, 1, 1}, unsigned(slot), false);
+    const int misalignment = packed ? 0 : std::max(tensors.align_bytes, element_bytes) % word_bytes;
     for (i64 copy = 0; copy < copies; ++copy) bindings_[copy][slot] = address + copy * step_bytes + misalignment;
   }
 }

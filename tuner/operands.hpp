@@ -34,8 +34,12 @@ inline i64 element_count(const reference::Tensor& tensor) { return tensor.count 
 /// A problem's tensors as the reference sees them, with no addresses yet. Those it lacks have no elements.
 struct Tensors {
   reference::Tensor a, b, out, bias, residual;
+  reference::Tensor sums;  // In the order of the output's elements.
+  reference::Windows windows;
   int align_bytes;
   bool tf32;
+  std::optional<Recipe> packing;  // Of `b`, into `packed_bytes` bytes.
+  i64 packed_bytes;
 };
 
 Tensors tensors_of(const Problem& problem);
@@ -43,6 +47,9 @@ Tensors tensors_of(const Problem& problem);
 i64 span_bytes(const reference::Tensor& tensor);
 
 void fill(Machine& machine, const reference::Tensor& tensor, unsigned seed, bool coarse);
+
+/// Runs `tensors.packing`.
+void pack_weights(Machine& machine, const Tensors& tensors, u64 from, u64 to);
 
 /// Values for a run that exercise every term of the epilogue.
 struct SampleValues {

@@ -22,6 +22,17 @@ struct Tensor {
   Type type;
   Index count, rows, cols;
   Index matrix_step, row_step, col_step;
+  Index block_step = 0;         // If not 0, columns come in blocks of 64, this far apart.
+  bool signed_nibbles = false;  // u4 stands for s4.
+};
+
+/// How a matrix of windows is cut from a tensor of images, whose rows are pixels and whose columns are channels.
+struct Windows {
+  struct Direction {
+    Index size, outputs, filter, stride, dilation, pad;
+  };
+  Direction y, x;
+  Index channels;  // Of one group, or 0 if the tensor is the matrix itself.
 };
 
 /// Gives every element a random value that depends on its offset and `seed` alone, and is not zero if it is a
@@ -32,10 +43,11 @@ struct Fill {
   bool coarse;
 };
 
-/// sums[batch][row][col] = sum over k of (a[row, k] - a_zero) * b[k, col], as f32 or s32.
+/// sums[matrix][row][col] = sum over k of (a[row, k] - a_zero) * b[k, col], as f32 or s32. With `windows`, a matrix
+/// is a group, a row is an output pixel, and k counts (filter row, filter column, channel).
 struct Multiply {
-  Tensor a, b;
-  Pointer sums;
+  Tensor a, b, sums;
+  Windows windows;
   int a_zero;
 };
 
@@ -69,7 +81,8 @@ struct FindStrays {
 #ifdef __CUDA_ARCH__
 
 inline Index offset_of(const Tensor& tensor, Index matrix, Index row, Index col) {
-  return matrix * tensor.matrix_step + row * tensor.row_step + col * tensor.col_step;
+  const Index across = tensor.block_step == 0 ? col * tensor.col_step : col / 64 * tensor.block_step + col % 64;
+  return matrix * tensor.matrix_step + row * tensor.row_step + across;
 }
 
 inline Index offset_of(const Tensor& tensor, Index element) {
@@ -84,6 +97,11 @@ T& at(Pointer address, Index offset) {
 template <class T>
 T read(const Tensor& tensor, Index offset) {
   if (tensor.type == Type::s8) return T(at<signed char>(tensor.address, offset));
+  if (tensor.type == Type::u8) return T(at<unsigned char>(tensor.address, offset));
+  if (tensor.type == Type::u4) {
+    const int nibble = at<unsigned char>(tensor.address, offset / 2) / (offset % 2 == 0 ? 1 : 16) % 16;
+    return T(tensor.signed_nibbles && nibble > 7 ? nibble - 16 : nibble);
+  }
   if (tensor.type == Type::s32) return T(at<int>(tensor.address, offset));
   if (tensor.type == Type::f32) return T(at<float>(tensor.address, offset));
   const unsigned bits = at<unsigned short>(tensor.address, offset);
@@ -94,8 +112,10 @@ T read(const Tensor& tensor, Index offset) {
   return T((bits & 0x8000) != 0 ? -value : value);
 }
 
+/// Does nothing for u4, whose bytes two threads share.
 inline void write_bits(const Tensor& tensor, Index offset, unsigned bits) {
-  if (tensor.type == Type::s8) {
+  if (tensor.type == Type::u4) return;
+  if (tensor.type == Type::s8 || tensor.type == Type::u8) {
     at<unsigned char>(tensor.address, offset) = bits;
   } else if (tensor.type == Type::f16 || tensor.type == Type::bf16) {
     at<unsigned short>(tensor.address, offset) = bits;
@@ -111,7 +131,7 @@ inline unsigned random_bits(Type type, Index offset, unsigned seed, bool coarse)
   unsigned long long hash = (offset + 1 + (Index{seed} << 48)) * 0x9e3779b97f4a7c15ULL;
   hash = (hash ^ hash >> 31) * 0xbf58476d1ce4e5b9ULL;
   hash = (hash ^ hash >> 29) * 0x94d049bb133111ebULL;
-  if (type == Type::s8) return hash >> 56;
+  if (type == Type::s8 || type == Type::u8) return hash >> 56;
   if (type == Type::s32) return int(hash >> 44) - (1 << 19);
   const float magnitude = coarse ? float((hash >> 62 & 1) + 1) / 2 : float((hash >> 39 & 0xffffff) | 1) * 0x1p-24F;
   const unsigned sign = unsigned(hash >> 63) << 31;
@@ -131,6 +151,17 @@ extern "C" __global__ void reference_fill(const Fill fill) {
 inline float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
 inline int multiply_add(int a, int b, int sum) { return a * b + sum; }
 
+/// Padding counts as the zero point.
+template <class T>
+T left_factor(const Multiply& job, Index matrix, Index row, Index k) {
+  const auto& [y, x, channels] = job.windows;
+  if (channels == 0) return read<T>(job.a, offset_of(job.a, matrix, row, k)) - job.a_zero;
+  const Index in_y = row / x.outputs % y.outputs * y.stride - y.pad + k / channels / x.filter * y.dilation;
+  const Index in_x = row % x.outputs * x.stride - x.pad + k / channels % x.filter * x.dilation;
+  if (in_y < 0 || in_y >= y.size || in_x < 0 || in_x >= x.size) return 0;
+  return read<T>(job.a, offset_of(job.a, row / x.outputs / y.outputs, in_y * x.size + in_x, matrix * channels + k % channels)) - job.a_zero;
+}
+
 // Each thread keeps 4 x 4 sums of a 64 x 64 tile.
 template <class T>
 void multiply_tile(const Multiply& job, Index matrix, Index first_row, Index first_col) {
@@ -140,12 +171,12 @@ void multiply_tile(const Multiply& job, Index matrix, Index first_row, Index fir
   const int across = int(threadIdx.x % 16);
   const int down = int(threadIdx.x / 16);
   T sums[4][4] = {};
-  for (Index first_k = 0; first_k < job.a.cols; first_k += depth) {
+  for (Index first_k = 0; first_k < job.b.rows; first_k += depth) {
     const Index k = first_k + across;
     for (int i = down; i < tile_size; i += 16) {
-      const bool in_a = k < job.a.cols && first_row + i < job.a.rows;
-      const bool in_b = k < job.a.cols && first_col + i < job.b.cols;
-      a[across][i] = in_a ? read<T>(job.a, offset_of(job.a, matrix, first_row + i, k)) - job.a_zero : 0;
+      const bool in_a = k < job.b.rows && first_row + i < job.sums.rows;
+      const bool in_b = k < job.b.rows && first_col + i < job.b.cols;
+      a[across][i] = in_a ? left_factor<T>(job, matrix, first_row + i, k) : 0;
       b[across][i] = in_b ? read<T>(job.b, offset_of(job.b, matrix, k, first_col + i)) : 0;
     }
     __syncthreads();
@@ -159,17 +190,17 @@ void multiply_tile(const Multiply& job, Index matrix, Index first_row, Index fir
   for (int i = 0; i < 16; ++i) {
     const Index row = first_row + down + i / 4 * 16;
     const Index col = first_col + across + i % 4 * 16;
-    if (row < job.a.rows && col < job.b.cols) at<T>(job.sums, (matrix * job.a.rows + row) * job.b.cols + col) = sums[i / 4][i % 4];
+    if (row < job.sums.rows && col < job.b.cols) at<T>(job.sums.address, offset_of(job.sums, matrix, row, col)) = sums[i / 4][i % 4];
   }
 }
 
 extern "C" __global__ void reference_multiply(const Multiply job) {
-  const Index down = (job.a.rows + tile_size - 1) / tile_size;
+  const Index down = (job.sums.rows + tile_size - 1) / tile_size;
   const Index across = (job.b.cols + tile_size - 1) / tile_size;
-  for (Index tile = blockIdx.x; tile < job.a.count * down * across; tile += gridDim.x) {
+  for (Index tile = blockIdx.x; tile < job.sums.count * down * across; tile += gridDim.x) {
     const Index row = tile / across % down * tile_size;
     const Index col = tile % across * tile_size;
-    if (job.a.type == Type::s8) {
+    if (job.sums.type == Type::s32) {
       multiply_tile<int>(job, tile / across / down, row, col);
     } else {
       multiply_tile<float>(job, tile / across / down, row, col);
@@ -200,11 +231,12 @@ inline Expectation requantized(const Compare& job, int sum, Index col, float res
   const ColumnValues column = at<ColumnValues>(job.columns, col);
   float v = fmaf(float(sum + column.int_bias), column.scale, column.float_bias);
   if (job.intermediate) {
-    const float code = fminf(fmaxf(rintf(v) + float(job.intermediate_zero), -128), 127);
+    const float code = fminf(fmaxf(rintf(v) + float(job.intermediate_zero), job.out.type == Type::s8 ? -128 : 0),
+ job.out.type == Type::s8 ? 127 : job.out.type == Type::u8 ? 255 : 15);
     v = (code - float(job.intermediate_zero)) * job.intermediate_ratio;
   }
   if (job.residual.address != 0) v = fmaf(job.beta, residual - float(job.residual_zero), v);
-  if (job.out.type != Type::s8) return rounded(job, v, job.activation > Activation::relu6 ? fabsf(v) : 0, 0);
+  if (job.out.type == Type::f16 || job.out.type == Type::bf16 || job.out.type == Type::f32) return rounded(job, v, job.activation > Activation::relu6 ? fabsf(v) : 0, 0);
   return {fminf(fmaxf(rintf(v) + float(job.output_zero), float(job.low)), float(job.high)), 0};
 }
 

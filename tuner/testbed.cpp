@@ -32,6 +32,10 @@ Testbed::Testbed(Machine& machine, const Problem& problem)
   const bool coarse = epilogue.depth > deepest_rounded_sum;
   place_input(tensors_.a, Slot::input, coarse);
   place_input(tensors_.b, Slot::weights, coarse);
+  if (tensors_.packing) {
+    bindings_[Slot::weights] = inputs_.emplace_back(make_region(tensors_.packed_bytes, 0, 0)).data;
+    pack_weights(machine, tensors_, tensors_.b.address, bindings_[Slot::weights]);
+  }
   place_input(tensors_.bias, Slot::bias, false);
   place_input(tensors_.residual, Slot::residual, false);
   out_ = place(tensors_.out, guard_band_bytes);
@@ -42,8 +46,10 @@ Testbed::Testbed(Machine& machine, const Problem& problem)
   const Tensor& out = tensors_.out;
   sums_ = machine.allocate(element_count(out) * 4);
   verdict_ = machine.allocate(sizeof(reference::Verdict));
-  run_reference(machine, "reference_multiply", reference::Multiply{tensors_.a, tensors_.b, sums_.address, scalars.input_zero},
-                out.count * ceil_div(out.rows, reference::tile_size) * ceil_div(out.cols, reference::tile_size));
+  Tensor sums = tensors_.sums;
+  sums.address = sums_.address;
+  run_reference(machine, "reference_multiply", reference::Multiply{tensors_.a, tensors_.b, sums, tensors_.windows, scalars.input_zero},
+                sums.count * ceil_div(sums.rows, reference::tile_size) * ceil_div(sums.cols, reference::tile_size));
   comparison_ = {.out = out,
                  .bias = tensors_.bias,
                  .residual = tensors_.residual,
@@ -115,6 +121,7 @@ std::optional<std::string> Testbed::run_once(const Recipe& recipe, bool in_place
   // The comparison poisons the output again, so whatever is not poison afterwards lies outside it.
   const Tensor& out = tensors_.out;
   run_reference(machine_, "reference_compare", comparison_, blocks_for(element_count(out)));
+  if (out.type == Type::u4) machine_.set(out.address, reference::poison, span_bytes(out));
   find_strays(out_.buffer.address, out_.bytes);
   if (recipe.workspace_bytes != 0) {
     machine_.set(workspace.data, reference::poison, recipe.workspace_bytes);

@@ -30,8 +30,6 @@ class Stopwatch {
 
   double time_us(const Recipe& recipe, TimingMethod method);
 
-  Rotation& rotation() { return rotation_; }
-
  private:
   GpuMachine& machine_;
   Rotation rotation_;

@@ -22,7 +22,7 @@ class Trials {
 
   std::vector<std::optional<double>> screen(const std::vector<Config>& configs) {
     const std::vector<Recipe> recipes = lower_all(problem_, configs, state_.target);
-    const Precompiler precompiler(state_.compiler, recipes);
+    const Precompiler precompiler(*state_.compiler, recipes);
     // The operands and the reference are made while the first kernels compile.
     if (!testbed_) testbed_.emplace(machine_, problem_);
     if (!stopwatch_) stopwatch_.emplace(machine_, problem_);
@@ -52,7 +52,7 @@ class Trials {
   std::optional<double> screen_one(const Config& config, const Recipe& recipe) {
     std::optional<std::string> fault;
     try {
-      for (const Launch& launch : recipe.launches) state_.compiler.image_of(launch.kernel);
+      for (const Launch& launch : recipe.launches) state_.compiler->image_of(launch.kernel);
     } catch (const Error& error) {
       fault = error.what();
     }

@@ -7,12 +7,10 @@
 namespace tilewright {
 namespace {
 
-constexpr auto listable_keys = name_list("m", "batch");
-
 /// Adds one problem for each combination of the values that are listed.
 void expand(const Json& object, const std::string& workload, const std::string& name, std::vector<NamedProblem>& problems) {
-  for (const std::string_view view : listable_keys) {
-    const std::string key(view);
+  const OperatorInfo* info = object.contains("op") && object["op"].is_string() ? find_operator(object["op"]) : nullptr;
+  for (const std::string& key : info == nullptr ? std::vector<std::string>() : info->listable_keys) {
     const auto list = object.find(key);
     if (list == object.end() || !list->is_array()) continue;
     if (list->empty()) refuse("key '{}': the list is empty", key);
@@ -82,7 +80,7 @@ std::vector<NamedProblem> read_workloads(const std::vector<std::string>& words) 
   for (auto word = words.begin(); word != words.end();) {
     const auto end = std::find_if_not(word + 1, words.end(), is_setting);
     if (is_setting(*word)) refuse("'{}' must follow an operator, as in: gemm type=f16 m=64 n=64 k=64", *word);
-    if (end == word + 1 && lower_case(*word) != "gemm") {
+    if (end == word + 1 && find_operator(*word) == nullptr) {
       const std::vector<NamedProblem> more = read_workload(*word++);
       problems.insert(problems.end(), more.begin(), more.end());
       continue;

@@ -1,9 +1,8 @@
 #include "generator/gemm/layout.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
-
-#include "generator/source.hpp"
 
 namespace tilewright {
 namespace {
@@ -114,10 +113,6 @@ ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const
   parameters.put_pointer(offsetof(GemmParameters, b), layout.b.address);
   bind_arguments(parameters, offsetof(GemmParameters, epilogue), layout, layout.out.address);
   return parameters;
-}
-
-std::string shape_statement(const GemmShape& shape, bool specialize) {
-  return specialize ? "constexpr GemmShape shape" + to_source(shape) + ";" : "const GemmShape& shape = parameters.shape;";
 }
 
 EpilogueArguments epilogue_arguments(const Gemm& gemm, const GemmLayout& layout) {

@@ -36,9 +36,6 @@ struct Tiling {
 GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k, const Device& device);
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape);
 
-/// The statement that gives a kernel's body its `shape`.
-std::string shape_statement(const GemmShape& shape, bool specialize);
-
 /// The arguments of whichever kernel applies the rule, which bind_arguments() completes.
 EpilogueArguments epilogue_arguments(const Gemm& gemm, const GemmLayout& layout);
 void bind_arguments(ParameterBlock& parameters, std::size_t offset, const GemmLayout& layout, Address out);

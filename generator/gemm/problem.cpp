@@ -1,10 +1,10 @@
 #include "generator/gemm/problem.hpp"
 
-#include <bit>
 #include <cmath>
 #include <tuple>
 
 #include "generator/names.hpp"
+#include "generator/problem.hpp"
 
 namespace tilewright {
 namespace {
@@ -72,17 +72,17 @@ auto kind_of(const Gemm& gemm) {
 
 Gemm canonical_form(const Gemm& gemm) {
   const std::string_view type = name_of(gemm.type);
-  if (gemm.type == Type::s32) refuse("type=s32 is an output type; inputs are f16, bf16, f32 or s8");
+  if (gemm.type > Type::s8) refuse("type={} is not an input of gemm, which takes f16, bf16, f32 and s8", type);
+  if (out_type(gemm) > Type::s32) refuse("out={} is not an output of gemm", name_of(out_type(gemm)));
   if (name_of(gemm.math) == "tf32" && gemm.type != Type::f32) refuse("math=tf32 needs type=f32, not {}", type);
   for (const auto& [name, size] : {std::pair{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}}) {
     if (size < 0) refuse("{}={} is negative", name, size);
     if (size >= extent_limit) refuse("{}={} is too large; each extent must be below 2^31", name, size);
   }
   validate(epilogue_problem(gemm));
-  if (gemm.align <= 0 || !std::has_single_bit(unsigned(gemm.align))) refuse("align={} is not a power of two", gemm.align);
 
   Gemm result = gemm;
-  result.align = std::clamp(gemm.align, std::min(bytes_of(gemm.type), bytes_of(out_type(gemm))), word_bytes);
+  result.align = canonical_align(gemm.align, gemm.type, out_type(gemm));
   if (result.out == default_out(gemm.type)) result.out.reset();
   // A dense column is also a dense row, which is the faster way to read it.
   if (gemm.m == 1 && gemm.trans_a && gemm.lda.value_or(1) == 1) std::tie(result.trans_a, result.lda) = std::pair(false, Stride());
@@ -129,14 +129,8 @@ EpilogueSpec epilogue_spec(const Gemm& gemm) {
 double operation_count(const Gemm& gemm) { return 2 * double(gemm.batch) * double(gemm.m) * double(gemm.n) * double(gemm.k); }
 
 std::optional<double> distance_between(const Gemm& a, const Gemm& b) {
-  double distance = 0;
-  for (const auto size : {&Gemm::m, &Gemm::n, &Gemm::k, &Gemm::batch}) {
-    const auto [low, high] = std::minmax(a.*size, b.*size);
-    if (high > 2 * low) return std::nullopt;
-    if (high != low) distance += std::log2(double(high) / double(low));
-  }
-  if (kind_of(a) != kind_of(b)) return std::nullopt;
-  return distance;
+  const std::optional<double> distance = distance_in_doublings({{a.m, b.m}, {a.n, b.n}, {a.k, b.k}, {a.batch, b.batch}});
+  return distance && kind_of(a) == kind_of(b) ? distance : std::nullopt;
 }
 
 }  // namespace tilewright

@@ -6,6 +6,8 @@ namespace {
 /// The rows of one tensor map's matrix, before they are divided into classes.
 i64 mapped_rows(const Matrix& matrix) { return is_stacked(matrix.strides) ? matrix.count * matrix.rows : matrix.rows; }
 
+MapDimension batch_dimension(const Matrix& matrix) { return {matrix.count, matrix.count > 1 ? matrix.strides.batch_bytes : word_bytes}; }
+
 }  // namespace
 
 int classes_of(const Matrix& matrix) { return word_bytes / power_of_two_in(matrix.strides.row_bytes, word_bytes); }
@@ -34,16 +36,11 @@ std::vector<TensorMapRecipe> load_maps(const Matrix& matrix, const BoxTile& tile
   maps.reserve(tile.classes);
   for (int row = 0; row < tile.classes; ++row) {
     maps.push_back({.base = {matrix.address.slot, matrix.address.offset_bytes + row * pitch_bytes},
-                    .element_bytes = matrix.element_bytes,
-                    .round_to_tf32 = type == Type::f32,
-                    .cols = matrix.cols,
-                    .rows = ceil_div(mapped_rows(matrix) - row, tile.classes),
-                    .batch = stacked ? 1 : matrix.count,
-                    .strides = {pitch_bytes * tile.classes, stacked ? 0 : matrix.strides.batch_bytes},
-                    .box_cols = tile.box_row_bytes / matrix.element_bytes,
-                    .box_rows = tile.box_rows,
-                    .row_step = 1,
-                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes});
+                    .dimensions = {{matrix.cols, matrix.element_bytes, tile.box_row_bytes / matrix.element_bytes},
+                                   {ceil_div(mapped_rows(matrix) - row, tile.classes), pitch_bytes * tile.classes, tile.box_rows},
+                                   stacked ? MapDimension{1, word_bytes} : batch_dimension(matrix)},
+                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
+                    .round_to_tf32 = type == Type::f32});
   }
   return maps;
 }
@@ -51,15 +48,9 @@ std::vector<TensorMapRecipe> load_maps(const Matrix& matrix, const BoxTile& tile
 TensorMapRecipe store_map(const Matrix& matrix, const StoreSpec& store) {
   const int panel_bytes = panel_bytes_of(store.row_bytes);
   return {.base = matrix.address,
-          .element_bytes = matrix.element_bytes,
-          .round_to_tf32 = false,
-          .cols = matrix.cols,
-          .rows = matrix.rows,
-          .batch = matrix.count,
-          .strides = matrix.strides,
-          .box_cols = panel_bytes / matrix.element_bytes,
-          .box_rows = store.box_rows,
-          .row_step = store.row_run,
+          .dimensions = {{matrix.cols, matrix.element_bytes, panel_bytes / matrix.element_bytes},
+                         {matrix.rows, matrix.strides.row_bytes, store.box_rows, store.row_run},
+                         batch_dimension(matrix)},
           .swizzle_bytes = panel_bytes};
 }
 

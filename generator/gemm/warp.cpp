@@ -26,7 +26,7 @@ Launch kernel_launch(const WarpConfig& kernel, const GemmCase& in) {
                                   .constants = {"WarpSpec spec" + to_source(spec)},
                                   .launch_bounds = fmt::format("{}, {}", spec.threads, resident_blocks(spec, in.device)),
                                   .parameter_type = "GemmParameters",
-                                  .body = shape_statement(shape, in.config.specialize) +
+                                  .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) +
                                           "\n  warp_gemm<Kernel>(parameters, shape);"}),
           .blocks = shape.order.count,
           .threads = spec.threads,

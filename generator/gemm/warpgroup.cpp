@@ -99,8 +99,8 @@ Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
   if (Rejection reason = reject_clusters(kernel, in)) return reason;
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
   if (spec.piece_y % 8 != 0 || spec.tile_y % spec.piece_y != 0) return "cannot divide its tile into that many passes";
-  if (spec.needed_registers > spec.consumer_registers) {
-    return fmt::format("needs {} registers, has {}", spec.needed_registers, spec.consumer_registers);
+  if (spec.needed_registers > spec.registers.consumer) {
+    return fmt::format("needs {} registers, has {}", spec.needed_registers, spec.registers.consumer);
   }
   return reject_shared_bytes(spec.shared_bytes, shared_bytes_for(in.device, spec.blocks_per_sm));
 }
@@ -182,11 +182,11 @@ Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
               {.entry = "gemm_warpgroup",
                .header = "gemm/warpgroup.cuh",
                .constants = {"WarpgroupSpec spec" + to_source(spec)},
-               .definitions = wgmma_definition(spec) + "using Gemm = WarpgroupGemm<Kernel, Wgmma>;\n",
+               .definitions = wgmma_definition(spec.type, spec.tile_y, spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major), spec.y.k_major) + "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
                .launch_bounds = fmt::format("{}, {}", spec.threads, spec.blocks_per_sm),
                .parameter_type = "GemmParameters",
-               .maps_type = "Gemm::Maps",
-               .body = shape_statement(shape, in.config.specialize) + "\n  Gemm(parameters, shape, maps).run();"}),
+               .maps_type = "Multiplier::Maps",
+               .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) + "\n  Multiplier(parameters, shape, maps).run();"}),
           .blocks = blocks,
           .threads = spec.threads,
           .shared_bytes = spec.shared_bytes,

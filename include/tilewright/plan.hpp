@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -36,6 +37,24 @@ struct GemmOperands {
   void* workspace = nullptr;          ///< workspace_bytes() of scratch, 16-byte aligned; one per concurrent run.
 };
 
+/// What Plan::pack() wrote. It only points to the caller's memory.
+struct PackedWeights {
+  const void* data = nullptr;
+  std::uint64_t layout = 0;  ///< Lets run() refuse weights that were packed for another layer.
+};
+
+struct ConvOperands {
+  const void* x = nullptr;
+  PackedWeights weights{};
+  void* y = nullptr;
+  const void* bias = nullptr;      ///< k values of the output's type. A quantized bias is in `quantization`.
+  const void* residual = nullptr;  ///< Has y's type and layout, and may be y itself.
+  float alpha = 1;
+  float beta = 1;
+  DeviceQuantization quantization{};  ///< For integer inputs, unless the output is s32.
+  void* workspace = nullptr;
+};
+
 /// Cheap to copy, and valid after its Context is gone.
 class Plan {
  public:
@@ -45,6 +64,12 @@ class Plan {
   /// Queues the work on `stream`. Thread-safe, and may be captured in a CUDA graph: it never allocates,
   /// compiles or synchronizes. Throws InputError for a pointer that is missing, unexpected or misaligned.
   void run(const GemmOperands& operands, Stream stream = nullptr) const;
+  void run(const ConvOperands& operands, Stream stream = nullptr) const;
+
+  /// Queues the packing of a convolution's `weights` into `packed`: packed_weights_bytes() of device memory, 16-byte
+  /// aligned. The result serves every batch size, image size, config and quantization of that layer. May compile.
+  [[nodiscard]] PackedWeights pack(const void* weights, WeightLayout layout, void* packed, Stream stream = nullptr) const;
+  [[nodiscard]] std::size_t packed_weights_bytes() const;
 
   /// Checks the numbers and copies them to the GPU, synchronously. The result serves every plan with the
   /// same columns, depth and epilogue.

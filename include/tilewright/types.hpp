@@ -3,11 +3,17 @@
 
 namespace tilewright {
 
-/// The type of a tensor's elements. `s32` is an output type only.
-enum class Type { f16, bf16, f32, s8, s32 };
+/// The type of a tensor's elements. `s32` is an output type only. Two `u4` share a byte, the even one in its low half.
+enum class Type { f16, bf16, f32, s8, s32, u8, u4 };
 
 /// How f32 inputs are multiplied. `tf32` allows rounding them to 11 significant bits first.
 enum class Math { native, tf32 };
+
+/// A convolution's input, output and residual: [n][h][w][c], or [n][c/64][h][w][64].
+enum class Layout { nhwc, nchw64 };
+
+/// Weights before they are packed: [k][r][s][c/groups], or ONNX's and PyTorch's [k][c/groups][r][s].
+enum class WeightLayout { krsc, kcrs };
 
 /// Applied last. `gelu` is the exact form, 0.5 v (1 + erf(v / sqrt(2))).
 enum class Activation { none, relu, relu6, gelu, silu };

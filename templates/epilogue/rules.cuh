@@ -1,7 +1,8 @@
-// The arithmetic that turns one sum into one output. Kernels are compiled without contraction, so the only
-// fused multiply-adds are those written here.
+// The arithmetic that turns sums into outputs. Kernels are compiled without contraction, so the only fused
+// multiply-adds are those written here.
 //
-// A rule has column(), which reads what it needs per output column, and apply().
+// A rule has column(), which reads what it needs per output column, and apply(), which turns a run of neighbouring
+// sums into packed outputs.
 #pragma once
 
 #include "templates/parts/element.cuh"
@@ -9,82 +10,145 @@
 
 namespace tilewright {
 
+/// v times the normal distribution function. The tail of that function is 2 to the power of a polynomial, fitted
+/// to within 2.5e-7; this takes half the instructions of erff().
+TW_DEVICE float gelu(float v) {
+  constexpr float coefficients[] = {2.95287809e-05F, -0.000723978621F, 0.00789585616F, -0.0530899763F,
+                                    -0.459021002F,   -1.15112329F,     -1.00000012F};
+  const float x = fminf(fabsf(v), 6.5F);
+  float exponent = coefficients[0];
+#pragma unroll
+  for (int i = 1; i < 7; ++i) exponent = fmaf(exponent, x, coefficients[i]);
+  return fmaf(-x, power_of_two(exponent), v < 0 ? 0 : v);
+}
+
 /// NaN passes through.
 template <Activation Kind, class T>
 TW_DEVICE T activate(T v) {
   if constexpr (Kind == Activation::none) return v;
   if constexpr (Kind == Activation::relu) return v < 0 ? 0 : v;
   if constexpr (Kind == Activation::relu6) return v < 0 ? 0 : v > 6 ? 6 : v;
-  if constexpr (Kind == Activation::gelu) return fmaf(0.5F * v, erff(v * 0.70710678F), 0.5F * v);
-  if constexpr (Kind == Activation::silu) return __fdividef(v, 1 + __expf(-v));
+  if constexpr (Kind == Activation::gelu) return gelu(v);
+  if constexpr (Kind == Activation::silu) return __fdividef(v, 1 + power_of_two(-1.44269504F * v));
 }
 
 /// `E::value` is an EpilogueSpec.
 template <class E, Rule = E::value.rule>
 struct EpilogueRule {
   static constexpr Type out = E::value.out;
-  static constexpr int out_bytes = bytes_of(out);
   using Column = Bits<4>;
 
   static TW_DEVICE Column column(const EpilogueArguments& arguments, u32 /*batch*/, u32 col) {
     if constexpr (!E::value.bias) return {};
-    const Number<out> bias[] = {unpack<out>(load_global<out_bytes>(arguments.bias + u64{col} * out_bytes))};
+    const Number<out> bias[] = {unpack<out>(load_global<bytes_of(out)>(arguments.bias + u64{col} * bytes_of(out)))};
     return pack<sum_type(out)>(bias);
   }
 
-  static TW_DEVICE Number<out> apply(Number<out> sum, Column column, Number<out> residual, const Scalars& s) {
-    const Number<out> bias = unpack<sum_type(out)>(column);
-    if constexpr (E::value.rule == Rule::linear) {
-      sum = E::value.bias ? fmaf(s.alpha, sum, bias) : s.alpha * sum;
-      // As in BLAS, a residual that is multiplied by zero may hold anything.
-      if (E::value.residual && s.beta != 0) sum = fmaf(s.beta, residual, sum);
-    } else if constexpr (out == Type::s32) {
-      sum = int(u32(sum) + u32(bias) + u32(residual));
+  template <int Run>
+  static TW_DEVICE Packed<out, Run> apply(const Number<out> (&sums)[Run], const Column* columns, Packed<out, Run> residuals,
+                                          const Scalars& s) {
+    Number<out> results[Run];
+#pragma unroll
+    for (int e = 0; e < Run; ++e) {
+      const Number<out> bias = unpack<sum_type(out)>(columns[e]);
+      const Number<out> residual = unpack<out>(residuals, e);
+      Number<out> v = sums[e];
+      if constexpr (E::value.rule == Rule::linear) {
+        v = E::value.bias ? fmaf(s.alpha, v, bias) : s.alpha * v;
+        // As in BLAS, a residual that is multiplied by zero may hold anything.
+        if (E::value.residual && s.beta != 0) v = fmaf(s.beta, residual, v);
+      } else if constexpr (out == Type::s32) {
+        v = int(u32(v) + u32(bias) + u32(residual));
+      }
+      results[e] = activate<E::value.activation>(v);
     }
-    return activate<E::value.activation>(sum);
+    return pack<out>(results);
   }
 };
 
+/// This rule sets the pace of many layers, so it avoids the conversions that issue slowly.
 template <class E>
 struct EpilogueRule<E, Rule::requantize> {
   static constexpr Type out = E::value.out;
-  using Column = Word;  // A Channel, with the input's zero point folded into its integer bias.
+  using Column = Bits<12>;  // A Channel, with the input's zero point folded into its integer bias.
 
   static TW_DEVICE Column column(const EpilogueArguments& arguments, u32 batch, u32 col) {
-    Column channel = load_global<word_bytes>(arguments.channels + u64{col} * sizeof(Channel));
-    const int input_zero = arguments.scalars.input_zero;
-    if (input_zero != 0) channel.reg[0] -= u32(input_zero) * weight_sum(arguments.weight_sums, batch, col);
-    return channel;
+    const u32 input_zero = arguments.scalars.input_zero;
+    const Word channel = load_global<word_bytes>(arguments.channels + u64{col} * sizeof(Channel));
+    const u32 sum = weight_sum(arguments.weight_sums, batch, col, input_zero != 0);
+    return {channel.reg[0] - input_zero * sum, channel.reg[1], channel.reg[2]};
   }
 
-  static TW_DEVICE Number<out> apply(int sum, Column channel, Number<out> residual, const Scalars& s) {
-    const float exact = float(int(u32(sum) + channel.reg[0]));
-    float v = fmaf(exact, unpack<Type::f32>(channel, 1), unpack<Type::f32>(channel, 2));
-    if constexpr (E::value.intermediate) {
-      v = float(steps_from_zero(v, s.intermediate_zero, -128, 127)) * s.intermediate_ratio;
+  template <int Run>
+  static TW_DEVICE Packed<out, Run> apply(const int (&sums)[Run], const Column* channels, Packed<out, Run> residuals,
+                                          const Scalars& s) {
+    float v[Run];
+#pragma unroll
+    for (int e = 0; e < Run; ++e) {
+      const auto exact = float(int(u32(sums[e]) + channels[e].reg[0]));
+      v[e] = fmaf(exact, unpack<Type::f32>(channels[e], 1), unpack<Type::f32>(channels[e], 2));
+      if constexpr (E::value.intermediate) {
+        const float inside = fminf(fmaxf(v[e], float(lowest_code(out) - s.intermediate_zero)), float(highest_code(out) - s.intermediate_zero));
+        v[e] = rounded_minus(inside, 0) * s.intermediate_ratio;
+      }
+      if constexpr (E::value.residual) v[e] = fmaf(s.beta, residual_value(residuals, e, s.residual_zero), v[e]);
+      if constexpr (is_float(out)) v[e] = activate<E::value.activation>(v[e]);
     }
-    if constexpr (E::value.residual) v = fmaf(s.beta, float(residual - s.residual_zero), v);
     if constexpr (is_float(out)) {
-      return activate<E::value.activation>(v);
+      return pack<out>(v);
     } else {
-      return steps_from_zero(v, s.output_zero, s.low, s.high) + s.output_zero;
+      return codes(v, s);
     }
   }
 
  private:
-  // Clamps before the zero point is added, because the rounded value may be the largest int.
-  static TW_DEVICE int steps_from_zero(float v, int zero, int low, int high) {
-    return clamp_to(__float2int_rn(v), low - zero, high - zero);
+  /// Adding 1.5 * 2^23 leaves no room for a fraction, and so rounds, ties to even.
+  static TW_DEVICE float rounded_minus(float v, int whole) {
+    constexpr int shifter = 3 << 22;
+    return (v + float(shifter)) - float(shifter + whole);
   }
 
-  static TW_DEVICE u32 weight_sum(const WeightSums& source, u32 batch, u32 col) {
-    if (source.sums != 0) return load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4).reg[0];
+  /// z - zero, by putting the code into the last bits of 2^23.
+  template <int Bytes>
+  static TW_DEVICE float residual_value(Bits<Bytes> residuals, int e, int zero) {
+    if constexpr (is_float(out)) {
+      return unpack<out>(residuals, e);
+    } else {
+      const u32 bytes = out == Type::u4 ? residuals.reg[e / 8] >> e % 2 * 4 & 0x0f0f0f0f : residuals.reg[e / 4] ^ sign_bits;
+      const u32 byte = out == Type::u4 ? e % 8 / 2 : e % 4;
+      return __uint_as_float(__byte_perm(0x4b000000, bytes, 0x3004 + byte)) - float((1 << 23) + zero - lowest_code(out));
+    }
+  }
+
+  /// Counts steps up from `low`, which the conversion to unsigned bytes rounds and bounds below for free.
+  template <int Run>
+  static TW_DEVICE Packed<out, Run> codes(float (&v)[Run], const Scalars& s) {
+    if (E::value.activation == Activation::none || s.low != s.output_zero) {
+#pragma unroll
+      for (float& each : v) each = rounded_minus(each, s.low - s.output_zero);
+    }
+    const auto steps = [&](int first, int apart) {
+      const auto bounded = [&](int i) { return fminf(v[min_of(first + i * apart, Run - 1)], float(s.high - s.low)); };
+      return round_to_bytes(bounded(0), bounded(1), bounded(2), bounded(3));
+    };
+    Packed<out, Run> result;
+#pragma unroll
+    for (int i = 0; i < int(sizeof(result)) / 4; ++i) {
+      const u32 packed = out == Type::u4 ? steps(8 * i, 2) + 16 * steps(8 * i + 1, 2) : steps(4 * i, 1);
+      result.reg[i] = (packed + repeated(out, s.low - lowest_code(out))) ^ sign_bits;
+    }
+    return result;
+  }
+
+  static TW_DEVICE u32 weight_sum(const WeightSums& source, u32 batch, u32 col, bool wanted) {
+    auto sum = int(load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4, wanted && source.sums != 0).reg[0]);
     const u64 first = source.weights + batch * source.batch_bytes + col * source.column_bytes;
-    int sum = 0;
 #pragma unroll 4
-    for (int k = 0; k < source.depth; ++k) sum += unpack<Type::s8>(load_global<1>(first + k * source.depth_bytes));
+    for (int k = 0; k < (wanted && source.sums == 0 ? source.depth : 0); ++k) sum += unpack<Type::s8>(load_global<1>(first + k * source.depth_bytes));
     return sum;
   }
+
+  static constexpr u32 sign_bits = out == Type::s8 ? 0x80808080 : 0;
 };
 
 }  // namespace tilewright

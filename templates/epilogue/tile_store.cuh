@@ -6,27 +6,17 @@
 // `Team` gives `thread` and `sync()`; one that stores by TMA also has `acquire()`, `publish()` and `write()`.
 #pragma once
 
-#include "templates/epilogue/rules.cuh"
+#include "templates/epilogue/column_table.cuh"
 #include "templates/parts/staging.cuh"
 
 namespace tilewright {
 
-struct Origin {
-  u32 batch, row, col;
-};
-
 /// `S::value` is a StoreSpec.
 template <class S>
 class TileStore {
-  struct Epilogue {
-    static constexpr EpilogueSpec value = S::value.epilogue;
-  };
-  using Arithmetic = EpilogueRule<Epilogue>;
-  using Column = typename Arithmetic::Column;
+  using Table = ColumnTable<S>;
   static constexpr StoreSpec spec = S::value;
-  static constexpr Type out = spec.epilogue.out;
   static constexpr int out_bytes = spec.out_bytes;
-  static constexpr int column_bytes = spec.column_bytes;
   using Tile = SharedTile<spec.piece_rows, spec.row_bytes>;
 
  public:
@@ -35,12 +25,7 @@ class TileStore {
 
   /// Fetches what finish() will need. Call it before the multiplication, which then hides the latency.
   TW_DEVICE void prepare(Origin origin, u32 thread) const {
-    if constexpr (column_bytes != 0) {
-      for (u32 col = thread; col < spec.cols; col += spec.threads) {
-        const u32 existing = min_of(origin.col + col, u32(shape_.cols - 1));
-        store_shared(columns_ + col * column_bytes, Arithmetic::column(arguments_, origin.batch, existing));
-      }
-    }
+    columns_.load(arguments_, shape_, origin, thread);
     if constexpr (spec.epilogue.residual) {
       const Rectangle tile = rectangle(arguments_.residual, origin, spec.rows, spec.cols);
       for (int row = int(thread); row < tile.rows; row += spec.threads) {
@@ -85,15 +70,12 @@ class TileStore {
     constexpr int cols = Sums::cols / spec.pieces_across;
     constexpr int run = Sums::run;
     // Loads cannot pass stores to shared memory, so they are made in batches of several runs.
-    constexpr int batch = power_of_two_in(cols, column_bytes == word_bytes ? 4 : 8);
+    constexpr int batch = max_of(run, power_of_two_in(cols, spec.column_fields > 1 ? 4 : 8));
 #pragma unroll
     for (int first = 0; first < cols; first += batch) {
-      Column columns[batch] = {};
+      typename Table::Column columns[batch] = {};
 #pragma unroll
-      for (int j = 0; j < batch && column_bytes != 0; ++j) {
-        const u32 col = sums.first_col + Sums::col(across * cols + first + j);
-        columns[j] = load_shared<sizeof(Column)>(columns_ + col * column_bytes);
-      }
+      for (int j = 0; j < batch; j += run) columns_.template read<run>(columns + j, sums.first_col, Sums::col(across * cols + first + j));
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
         const auto place = [&](int j) {
@@ -107,14 +89,8 @@ class TileStore {
         }
 #pragma unroll
         for (int j = 0; j < batch; j += run) {
-          Number<out> results[run];
-#pragma unroll
-          for (int e = 0; e < run; ++e) {
-            const Number<out> residual = spec.epilogue.residual ? unpack<out>(residuals[j / run], e) : 0;
-            results[e] = Arithmetic::apply(sums.at(down * rows + i, across * cols + first + j + e), columns[j + e],
-                                           residual, arguments_.scalars);
-          }
-          store_shared(place(j), pack<out>(results));
+          store_shared(place(j), apply_to_run<typename Table::Arithmetic>(sums, down * rows + i, across * cols + first + j, columns + j,
+                                                                          residuals[j / run], arguments_.scalars));
         }
       }
     }
@@ -129,7 +105,8 @@ class TileStore {
 
   const EpilogueArguments& arguments_;
   const OutputShape& shape_;
-  u32 buffer_, columns_;
+  u32 buffer_;
+  Table columns_;
 };
 
 }  // namespace tilewright

@@ -1,7 +1,8 @@
-// The second launch of a split GEMM: a thread per word of sums.
+// The second launch of a split GEMM. A thread adds the parts of four sums in a fixed order, so that every run gives
+// the same bits, then applies the rule and stores the results.
 #pragma once
 
-#include "templates/epilogue/split_sum.cuh"
+#include "templates/epilogue/direct_store.cuh"
 #include "templates/spec/gemm.cuh"
 
 namespace tilewright {
@@ -9,16 +10,31 @@ namespace tilewright {
 /// `K::value` is the EpilogueSpec, and `K::sum` the type of the parts.
 template <class K>
 TW_DEVICE void reduce_split_gemm(const ReduceParameters& parameters) {
+  constexpr int in_flight = 8;
   const u32 word = blockIdx.x * helper_threads + threadIdx.x;
-  const u32 row = parameters.by_row_words.quotient(word);
-  const Origin at{parameters.by_rows.quotient(row), parameters.by_rows.remainder(row),
-                  4 * parameters.by_row_words.remainder(word)};
+  const u32 batch = parameters.by_rows.quotient(parameters.by_row_words.quotient(word));
+  const u32 row = parameters.by_rows.remainder(parameters.by_row_words.quotient(word));
+  const u32 col = 4 * parameters.by_row_words.remainder(word);
   const Strides strides = parameters.partial_strides;
-  const u64 first = parameters.partials + strides.offset(at.batch * parameters.splits, at.row) + u64{at.col} * 4;
+  const u64 first_part = parameters.partials + strides.offset(batch * parameters.splits, row) + u64{col} * 4;
+  const u64 offset = parameters.c.strides.offset(batch, row) + u64{col} * bytes_of(K::value.out);
   follow_previous_kernel();
   if (word >= parameters.words) return;
-  finish_split_sum<K, K::sum>(parameters.epilogue, parameters.c, at, parameters.splits,
-                              [&](u32 part) { return load_global<word_bytes>(first + part * strides.batch_bytes); });
+
+  const QuadStore<K> store(parameters.epilogue, batch, col, parameters.c.cols);
+  const auto residuals = store.load_residuals(offset);
+  Number<K::sum> sums[4] = {};
+#pragma unroll 1
+  for (u32 first = 0; first < parameters.splits; first += in_flight) {
+    Word parts[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      parts[i] = load_global<word_bytes>(first_part + (first + i) * strides.batch_bytes, first + i < parameters.splits);
+    }
+#pragma unroll
+    for (int i = 0; i < in_flight * 4; ++i) sums[i % 4] += unpack<K::sum>(parts[i / 4], i % 4);
+  }
+  store.store(sums, residuals, offset);
 }
 
 }  // namespace tilewright

@@ -8,6 +8,7 @@
 #include "templates/spec/gemm.cuh"
 #include "templates/warpgroup/cluster_sum.cuh"
 #include "templates/warpgroup/ring.cuh"
+#include "templates/warpgroup/roles.cuh"
 
 namespace tilewright {
 
@@ -40,28 +41,8 @@ class WarpgroupGemm {
       : parameters_(parameters), shape_(shape), maps_(maps.map) {}
 
   TW_DEVICE void run() {
-    // The shuffle tells the compiler that the whole warp agrees.
-    const u32 warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
-    constexpr u32 warps = spec.threads / warp_threads;
-    if (elect_one()) {
-      ring_.initialize(4 * spec.warpgroups, warp, warps);
-      if (spec.cluster_parts > 1 && warp == warps - 1) cluster_sum().initialize(spec.consumers);
-      publish_barriers();
-#pragma unroll 1
-      for (u32 map = warps - 1 - warp; map < map_count; map += warps) prefetch_map(maps_ + map);
-    }
-    __syncthreads();
-    if constexpr (spec.sharers > 1) meet_cluster();  // No block may signal barriers that do not exist yet.
-    constexpr bool trade = spec.consumer_registers > spec.entry_registers;
-    if (warp < 4 * spec.consumers) {
-      prefetch_share(parameters_.a, shape_.prefetch.a_bytes, consumer_threads);
-      prefetch_share(parameters_.b, shape_.prefetch.b_bytes, consumer_threads);
-      if constexpr (trade) take_registers<spec.consumer_registers>();
-      consume(warp / 4);
-    } else {
-      if constexpr (trade) give_registers<spec.producer_registers>();
-      if (warp == 4 * spec.consumers && elect_one()) produce();
-    }
+    run_roles<K, (spec.sharers > 1)>([&](u32 warp) { initialize(warp); }, [&](u32 consumer) { consume(consumer); },
+                                     [&](u32 warp) { if (warp == 0 && elect_one()) produce(); });
   }
 
  private:
@@ -95,6 +76,14 @@ class WarpgroupGemm {
             {maps_ + spec.x_classes, parameters_.b, shape_.b, shape_.n, work.batch, y}};
   }
 
+  TW_DEVICE void initialize(u32 warp) const {
+    constexpr u32 warps = spec.threads / warp_threads;
+    ring_.initialize(1, 4 * spec.warpgroups, warp, warps);
+    if (spec.cluster_parts > 1 && warp == warps - 1) cluster_sum().initialize(spec.consumers);
+#pragma unroll 1
+    for (u32 map = warps - 1 - warp; map < map_count; map += warps) prefetch_map(maps_ + map);
+  }
+
   TW_DEVICE void produce() {
     Job next = job(first_index());
     follow_previous_kernel();
@@ -112,6 +101,8 @@ class WarpgroupGemm {
   }
 
   TW_DEVICE void consume(u32 consumer) {
+    prefetch_share(parameters_.a, shape_.prefetch.a_bytes, consumer_threads);
+    prefetch_share(parameters_.b, shape_.prefetch.b_bytes, consumer_threads);
     const u32 team = spec.teams == 1 ? 0 : consumer / spec.warpgroups;
     const u32 own_x = consumer % spec.warpgroups * spec.slabs * slab_rows;
     const WarpgroupTeam<spec.store.out_bytes> storers{consumer_barrier + consumer, maps_ + map_count - 1};
@@ -143,7 +134,10 @@ class WarpgroupGemm {
       for (auto& slab : sums.slabs) Wgmma::pin(slab);
       ring_.release(last_slot);
 
-      if constexpr (spec.cluster_parts > 1) cluster_sum().add_up(sums, shared_base() + consumer * spec.inbox_bytes);
+      if constexpr (spec.cluster_parts > 1) {
+        meet_cluster();  // Every block has left its ring, where the inboxes are.
+        cluster_sum().add_up(sums, shared_base() + consumer * spec.inbox_bytes);
+      }
       store.template finish<spec.cluster_parts>(sums, origin, storers, part());
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a block for every job.
     }

@@ -16,6 +16,9 @@ struct NumberOf<false> {
 template <Type T>
 using Number = typename NumberOf<is_float(T)>::type;
 
+template <Type T, int Count>
+using Packed = Bits<packed_bytes(T, Count)>;
+
 /// Element `index` of `bits`.
 template <Type T, int Bytes>
 TW_DEVICE Number<T> unpack(Bits<Bytes> bits, int index = 0) {
@@ -28,11 +31,11 @@ TW_DEVICE Number<T> unpack(Bits<Bytes> bits, int index = 0) {
   if constexpr (T == Type::s32) return int(shifted);
 }
 
-/// Floats are rounded; integers must be in range already.
+/// For floats, which are rounded, and s32.
 template <Type T, int Count>
-TW_DEVICE Bits<Count * bytes_of(T)> pack(const Number<T> (&values)[Count]) {
+TW_DEVICE Packed<T, Count> pack(const Number<T> (&values)[Count]) {
   constexpr int per_register = 4 / bytes_of(T);
-  Bits<Count * bytes_of(T)> bits;
+  Packed<T, Count> bits;
 #pragma unroll
   for (int i = 0; i < Count; i += per_register) {
     const auto value = [&](int offset) { return values[min_of(i + offset, Count - 1)]; };
@@ -40,10 +43,6 @@ TW_DEVICE Bits<Count * bytes_of(T)> pack(const Number<T> (&values)[Count]) {
     if constexpr (T == Type::f32) reg = __float_as_uint(value(0));
     if constexpr (T == Type::s32) reg = value(0);
     if constexpr (bytes_of(T) == 2) reg = round_pair<T>(value(0), value(1));
-    if constexpr (T == Type::s8) {
-      reg = __byte_perm(value(0), value(1), 0x40);
-      if (Count > 2) reg = __byte_perm(reg, __byte_perm(value(2), value(3), 0x40), 0x5410);
-    }
   }
   return bits;
 }

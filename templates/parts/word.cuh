@@ -1,4 +1,4 @@
-// Reading 16 bytes from any address, by aligned loads that stay inside the words which hold those bytes.
+// Moving up to 16 bytes at any address, by aligned accesses that stay inside the words which hold those bytes.
 #pragma once
 
 #include "templates/ptx/core.cuh"
@@ -12,6 +12,9 @@ struct Span {
   int bytes;
   bool exists = true;
   u32 skip = u32(address) % word_bytes;  // Worth giving where it is known to repeat.
+  // For a convolution's padding: bytes before `first` are missing too, and missing bytes read as those of `fill`.
+  int first = 0;
+  u32 fill = 0;
 };
 
 /// The bytes of a word that starts `elements_left` elements before the end of its row.
@@ -45,16 +48,21 @@ class PendingWord {
  public:
   TW_DEVICE void start(Span span) {
     const u32 skip = skip_of<Align>(span.skip);
-    low_ = load_global<word_bytes>(span.address - skip, span.exists && span.bytes > 0);
+    const bool any = span.exists && span.bytes > span.first;
+    low_ = load_global<word_bytes>(span.address - skip, any && (span.first == 0 || skip + span.first < word_bytes));
     if constexpr (Align < word_bytes) {
-      high_ = load_global<word_bytes>(span.address - skip + word_bytes, span.exists && skip + span.bytes > word_bytes);
+      high_ = load_global<word_bytes>(span.address - skip + word_bytes, any && skip + span.bytes > word_bytes);
     }
   }
 
   TW_DEVICE Word value(Span span) const {
     Word word = shift_words<Align>(low_, high_, skip_of<Align>(span.skip));
     #pragma unroll
-    for (int i = 0; i < 4; ++i) word.reg[i] &= __funnelshift_lc(~0U, 0, max_of(span.bytes - 4 * i, 0) * 8);
+    for (int i = 0; i < 4; ++i) {
+      const auto below = [&](int byte) { return byte == 0 ? 0 : __funnelshift_lc(~0U, 0, max_of(byte - 4 * i, 0) * 8); };
+      const u32 present = __funnelshift_lc(~0U, 0, max_of(span.bytes - 4 * i, 0) * 8) & ~below(span.first);
+      word.reg[i] = (word.reg[i] & present) | (span.fill & ~present);
+    }
     return word;
   }
 
@@ -77,8 +85,40 @@ template <int Align>
 TW_DEVICE void copy_word_async(u32 to, Span span) {
 #pragma unroll
   for (int byte = 0; byte < word_bytes; byte += Align) {
+    const bool exists = span.exists && byte >= span.first;
     const int valid_bytes = Align == word_bytes ? span.bytes : clamp_to(span.bytes - byte, 0, Align);
-    copy_async<Align>(to + byte, span.address + byte, span.exists ? valid_bytes : 0);
+    if (span.fill != 0 && (!exists || valid_bytes == 0)) {
+      store_shared(to + byte, resized<Align>(Word{span.fill, span.fill, span.fill, span.fill}));
+    } else {
+      copy_async<Align>(to + byte, span.address + byte, exists ? valid_bytes : 0);
+    }
+  }
+}
+
+// Up to a word of elements at `base + span.address`, in accesses as wide as `Align` allows.
+
+template <int Bytes, int Align>
+TW_DEVICE Bits<Bytes> load_pieces(u64 base, Span span) {
+  constexpr int piece_bytes = min_of(Bytes, Align);
+  Bits<Bytes> bits{};
+#pragma unroll
+  for (int byte = 0; byte < Bytes; byte += piece_bytes) {
+    const auto piece = load_global<piece_bytes>(base + span.address + byte, span.exists && byte < span.bytes);
+#pragma unroll
+    for (int i = 0; i < ceil_div(piece_bytes, 4); ++i) bits.reg[byte / 4 + i] |= piece.reg[i] << byte % 4 * 8;
+  }
+  return bits;
+}
+
+template <int Align, int Bytes>
+TW_DEVICE void store_pieces(u64 base, Span span, Bits<Bytes> bits) {
+  constexpr int piece_bytes = min_of(Bytes, Align);
+#pragma unroll
+  for (int byte = 0; byte < Bytes; byte += piece_bytes) {
+    Bits<piece_bytes> piece;
+#pragma unroll
+    for (int i = 0; i < ceil_div(piece_bytes, 4); ++i) piece.reg[i] = bits.reg[byte / 4 + i] >> byte % 4 * 8;
+    store_global(base + span.address + byte, piece, span.exists && byte < span.bytes);
   }
 }
 

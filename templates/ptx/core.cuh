@@ -35,14 +35,6 @@ TW_DEVICE void follow_previous_kernel() {
   if constexpr (Bytes == 16) ACCESS(".v4.u32", "{%0, %1, %2, %3}")
 #define TW_DATA(KIND) KIND(data.reg[0]), KIND(data.reg[1]), KIND(data.reg[2]), KIND(data.reg[3])
 
-template <int To, int From>
-TW_DEVICE Bits<To> resized(Bits<From> bits) {
-  Bits<To> result{};
-#pragma unroll
-  for (int i = 0; i < ceil_div(min_of(To, From), 4); ++i) result.reg[i] = bits.reg[i];
-  return result;
-}
-
 /// Gives zeros, and touches no memory, unless `wanted`.
 template <int Bytes>
 TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true) {
@@ -130,10 +122,27 @@ TW_DEVICE Word load_matrices(u32 address) {
   return data;
 }
 
-/// Adds the products of four pairs of signed bytes.
+/// Adds the products of four pairs of bytes. Those of `b` are signed.
+template <Type A = Type::s8>
 TW_DEVICE int dot_bytes(u32 a, u32 b, int sum) {
-  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  if constexpr (A == Type::s8) asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  if constexpr (A == Type::u8) asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
   return sum;
+}
+
+/// Rounds, ties to even, and saturates to [0, 255]. From sm_80, ptxas makes one fast instruction of each pair.
+TW_DEVICE u32 round_to_bytes(float first, float second, float third, float fourth) {
+  u32 bytes;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;"
+      : "=&r"(bytes)
+      : "r"(__float2int_rn(first)), "r"(__float2int_rn(second)), "r"(__float2int_rn(third)), "r"(__float2int_rn(fourth)));
+  return bytes;
+}
+
+/// To within two units in the last place.
+TW_DEVICE float power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
 }
 
 TW_DEVICE float from_f16(u32 bits) {

@@ -21,6 +21,12 @@ TW_DEVICE bool elect_one() {
   return elected != 0;
 }
 
+/// The same value, which the compiler must compute by here and can then assume nothing about.
+TW_DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 TW_DEVICE void sync_named(u32 name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
@@ -74,6 +80,10 @@ TW_DEVICE void arrive_in_block(u32 barrier, u32 rank) {
 TW_DEVICE void arrive_expecting(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
+/// Arrives once this thread's cp.async copies so far have landed.
+TW_DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
 TW_DEVICE void wait_for_phase(u32 barrier, u32 parity) {
   asm volatile(
       "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN; }" ::"r"(barrier),
@@ -81,7 +91,7 @@ TW_DEVICE void wait_for_phase(u32 barrier, u32 parity) {
       : "memory");
 }
 
-// TMA, on tensors of three dimensions.
+// TMA, on tensors of three dimensions unless it says otherwise.
 
 struct Box {
   const TensorMap* map;
@@ -113,6 +123,13 @@ TW_DEVICE void store_box(Box box, u32 from) {
 }
 
 #undef TW_BOX
+
+/// Loads a box of a tensor of five dimensions, whose middle three it covers whole.
+TW_DEVICE void load_permuted_box(u32 to, const TensorMap* map, int first, int last, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
+               "l"(map), "r"(first), "r"(last), "r"(barrier)
+               : "memory");
+}
 
 TW_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 

@@ -15,6 +15,12 @@ namespace tilewright {
       : KIND(sums[0]), KIND(sums[1]), KIND(sums[2]), KIND(sums[3])                               \
       : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]), "r"(b0), "r"(b1))
 
+#define TW_MMA_8X8(SHAPE, TYPES) \
+  asm("mma.sync.aligned." SHAPE ".row.col.s32." TYPES ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1]) \
+      : "r"(a.reg[i]), "r"(i < 2 ? b0 : b1))
+
+/// `Input` is the type of `a`. Integers in `b` are signed.
 template <Instruction Kind, Type Input, class Sum>
 TW_DEVICE void mma(Sum (&sums)[4], Word a, u32 b0, u32 b1) {
   if constexpr (Kind == Instruction::mma_m16n8k16 && Input == Type::f16) {
@@ -23,8 +29,12 @@ TW_DEVICE void mma(Sum (&sums)[4], Word a, u32 b0, u32 b1) {
     TW_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
   } else if constexpr (Kind == Instruction::mma_tf32) {
     TW_MMA("m16n8k8", "f32.tf32.tf32.f32", "+f");
-  } else if constexpr (Kind == Instruction::mma_m16n8k32) {
+  } else if constexpr (Kind == Instruction::mma_m16n8k32 && Input == Type::s8) {
     TW_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
+  } else if constexpr (Kind == Instruction::mma_m16n8k32) {
+    TW_MMA("m16n8k32", "s32.u8.s8.s32", "+r");
+  } else if constexpr (Kind == Instruction::mma_m16n8k64) {
+    TW_MMA("m16n8k64", "s32.u4.s4.s32", "+r");
   } else if constexpr (Kind == Instruction::mma_m16n8k8) {
 #pragma unroll
     for (int w = 0; w < 2; ++w) {
@@ -33,16 +43,17 @@ TW_DEVICE void mma(Sum (&sums)[4], Word a, u32 b0, u32 b1) {
           : "r"(a.reg[2 * w]), "r"(a.reg[2 * w + 1]), "r"(w == 0 ? b0 : b1));
     }
   } else {
-    static_assert(Kind == Instruction::mma_m8n8k16);
+    static_assert(Kind == Instruction::mma_m8n8k16 || Kind == Instruction::mma_m8n8k32);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-          : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
-          : "r"(a.reg[i]), "r"(i < 2 ? b0 : b1));
+      if constexpr (Input == Type::s8) TW_MMA_8X8("m8n8k16", "s8.s8");
+      if constexpr (Input == Type::u8) TW_MMA_8X8("m8n8k16", "u8.s8");
+      if constexpr (Input == Type::u4) TW_MMA_8X8("m8n8k32", "u4.s4");
     }
   }
 }
 
+#undef TW_MMA_8X8
 #undef TW_MMA
 
 }  // namespace tilewright

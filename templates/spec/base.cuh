@@ -25,6 +25,13 @@ struct Bits {
 };
 using Word = Bits<word_bytes>;
 
+template <int To, int From>
+constexpr Bits<To> resized(Bits<From> bits) {
+  Bits<To> result{};
+  for (int i = 0; 4 * i < To && 4 * i < From; ++i) result.reg[i] = bits.reg[i];
+  return result;
+}
+
 constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
 constexpr auto round_up(auto value, auto step) { return ceil_div(value, step) * step; }
 
@@ -44,10 +51,21 @@ constexpr T clamp_to(T value, T low, T high) {
 /// The largest power of two, up to `limit`, that divides `value`.
 constexpr int power_of_two_in(i64 value, int limit) { return int((value | limit) & -(value | limit)); }
 
-constexpr int bytes_of(Type type) {
-  return type == Type::s8 ? 1 : type == Type::f16 || type == Type::bf16 ? 2 : 4;
+constexpr int bits_of(Type type) {
+  if (type == Type::u4) return 4;
+  if (type == Type::s8 || type == Type::u8) return 8;
+  return type == Type::f16 || type == Type::bf16 ? 16 : 32;
 }
-constexpr bool is_float(Type type) { return type != Type::s8 && type != Type::s32; }
+/// The bytes that `count` neighbouring elements take.
+constexpr auto packed_bytes(Type type, auto count) { return type == Type::u4 ? (count + 1) / 2 : count * (bits_of(type) / 8); }
+constexpr int bytes_of(Type type) { return packed_bytes(type, 1); }
+constexpr bool is_float(Type type) { return type == Type::f16 || type == Type::bf16 || type == Type::f32; }
+
+// The range of a quantized type, and a register full of one code.
+constexpr int lowest_code(Type type) { return type == Type::s8 ? -128 : 0; }
+constexpr int highest_code(Type type) { return lowest_code(type) + (type == Type::u4 ? 15 : 255); }
+constexpr u32 repeated(Type type, int code) { return type == Type::u4 ? u32(code) * 0x11111111 : u32(code & 255) * 0x01010101; }
+
 constexpr Type sum_type(Type input) { return is_float(input) ? Type::f32 : Type::s32; }
 
 /// Rounds the bits of an f32 to those of a bf16, ties to even, for hardware that cannot.
@@ -60,6 +78,13 @@ constexpr u32 bf16_bits(u32 f32) {
 constexpr u32 spread(u32 lanes, u32 run, u32 index, u32 lane) {
   return index / run * lanes * run + lane * run + index % run;
 }
+
+/// Lanes hold `from` neighbouring sums. If column `col` of a tile is given the weights of this other column, they
+/// hold `to` neighbouring outputs instead. It only moves bits, so it distributes over sums that have none in common.
+constexpr u32 permuted_column(u32 col, u32 from, u32 to) { return spread(4, to, col / (4 * from) * from + col % from, col / from % 4); }
+
+/// The longest such run that a thread of a tile `cols` wide can store at once.
+constexpr int longest_run(Type out, int cols) { return power_of_two_in(cols / 4, word_bytes / bytes_of(out)); }
 
 /// Division of values below 2^31 by a run-time constant, as a multiplication and a shift.
 class Divisor {

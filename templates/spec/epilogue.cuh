@@ -21,6 +21,9 @@ constexpr EpilogueSpec partial_sums_spec(Type input) {
   return {Rule::exact, sum_type(input), false, false, false, Activation::none, word_bytes};
 }
 
+/// In a ColumnTable. The gaps keep lanes that hold long runs on different banks.
+constexpr u32 column_place(u32 col) { return 4 * col + col / 32 * word_bytes; }
+
 /// A team of threads stores its tile of sums in pieces, each staged in shared memory as rows of the output.
 struct StoreBasis {
   EpilogueSpec epilogue;
@@ -33,7 +36,8 @@ struct StoreSpec : StoreBasis {
   constexpr explicit StoreSpec(StoreBasis basis) : StoreBasis(basis) {}
 
   int out_bytes = bytes_of(epilogue.out);
-  int column_bytes = epilogue.rule == Rule::requantize ? 16 : epilogue.bias ? 4 : 0;  // What the rule keeps per column.
+  int column_fields = epilogue.rule == Rule::requantize ? 3 : epilogue.bias ? 1 : 0;  // Registers per column.
+  int field_bytes = int(column_place(round_up(cols, 32)));
   int used_row_bytes = piece_cols * out_bytes;
   int align_bytes = power_of_two_in(used_row_bytes, epilogue.align_bytes);
   int pieces_down = rows / piece_rows;
@@ -45,7 +49,7 @@ struct StoreSpec : StoreBasis {
   int piece_bytes = round_up(piece_rows * row_bytes, 1024);
   // Where rows are staged out of order, a TMA box is eight of them, and steps over the others.
   int box_rows = row_run == 1 ? piece_rows : 8;
-  int columns_bytes = cols * column_bytes;
+  int columns_bytes = column_fields * field_bytes;
 };
 
 /// The quantization of one output channel, as it lies in device memory.
@@ -74,6 +78,7 @@ struct WeightSums {
 struct OutputShape {
   int rows, cols;
   Strides strides;
+  int batch_columns = 0;  // How far the bias moves on from one matrix to the next.
 };
 
 struct EpilogueArguments {

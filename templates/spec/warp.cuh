@@ -5,7 +5,7 @@
 
 namespace tilewright {
 
-enum class Instruction { ffma, dp4a, mma_m16n8k8, mma_m16n8k16, mma_tf32, mma_m8n8k16, mma_m16n8k32 };
+enum class Instruction { ffma, dp4a, mma_m16n8k8, mma_m16n8k16, mma_tf32, mma_m8n8k16, mma_m16n8k32, mma_m8n8k32, mma_m16n8k64 };
 
 constexpr bool uses_tensor_cores(Instruction instruction) {
   return instruction != Instruction::ffma && instruction != Instruction::dp4a;
@@ -42,6 +42,7 @@ struct WarpBasis {
   OperandSpec a, b;
   int tile_m, tile_n, depth_bytes, warps_m, warps_n, stages;
   bool async;
+  bool windowed;  // A is a convolution's windows, and the columns of B are permuted into long runs.
   EpilogueSpec epilogue;
 };
 
@@ -63,7 +64,10 @@ struct WarpSpec : WarpBasis {
   int steps = depth_bytes / step_bytes;
   int sum_registers = warp_m * warp_n / warp_threads;
   int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
-  int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers + 24;
+  int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers + (windowed ? 2 * a_tile.passes : 0) + 24;
+  // How many neighbouring columns of the tile a lane holds, and how many of the output.
+  int sum_run = tensor_cores ? 2 * b_tile.run : b_tile.run;
+  int column_run = windowed ? longest_run(epilogue.out, warp_n) : sum_run;
 
   StoreSpec store{{.epilogue = epilogue,
                   .threads = warp_threads,

@@ -48,6 +48,16 @@ struct BoxTile : BoxBasis {
   int run = ragged ? min_of(classes, 8) : needs_registers ? 2 : 1;
 };
 
+/// All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
+struct RegisterBudget {
+  constexpr RegisterBudget(int consumers, int blocks_per_sm)
+      : entry(min_of(65536 / blocks_per_sm / (consumers + 1) / warpgroup_threads / 8 * 8, 232)),
+        producer(consumers > 2 ? 32 : 40),
+        consumer(min_of((entry * (consumers + 1) - producer) / consumers / 8 * 8, 232)) {}
+
+  int entry, producer, consumer;
+};
+
 /// Room for the other blocks' parts of the pieces that one warpgroup owns. See warpgroup/cluster_sum.cuh.
 constexpr int cluster_inbox_bytes(StoreSpec store, int blocks) {
   return ceil_div(store.pieces, blocks) * (blocks - 1) * store.piece_rows * store.piece_cols * 4;
@@ -101,11 +111,7 @@ struct WarpgroupSpec : WarpgroupBasis {
   int inbox_barrier_offset = barriers_offset + 16 * stages;
   int shared_bytes = inbox_barrier_offset + 8;
 
-  // All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
-  int entry_registers = min_of(65536 / blocks_per_sm / threads / 8 * 8, 232);
-  int producer_registers = 40;
-  int consumer_registers =
-      min_of((entry_registers * (consumers + 1) - producer_registers) / consumers / 8 * 8, 232);
+  RegisterBudget registers{consumers, blocks_per_sm};
   int needed_registers = slabs * (tile_y / 2 + (x_tile.needs_registers ? 16 : 0)) + 40;
 };
 

@@ -2,7 +2,7 @@
 // ones. Both lay their lanes out as 8 rows by 4 columns, and both are `Sums` for a TileStore.
 #pragma once
 
-#include "templates/parts/element.cuh"
+#include "templates/epilogue/column_table.cuh"
 #include "templates/parts/fragment.cuh"
 #include "templates/ptx/mma.cuh"
 #include "templates/warp/tile_copy.cuh"
@@ -24,11 +24,11 @@ struct WarpParts {
 };
 
 /// Where a warp, and each lane's sums, lie in the tile.
-template <class K, int Run>
+template <class K>
 struct WarpPlace {
   static constexpr int rows = K::spec.warp_m / 8;
   static constexpr int cols = K::spec.warp_n / 4;
-  static constexpr int run = Run;
+  static constexpr int run = K::spec.column_run;
   static constexpr u32 row(int i) { return 8 * i; }
   static constexpr u32 col(int j) { return spread(4, run, j, 0); }
 
@@ -37,10 +37,15 @@ struct WarpPlace {
   u32 warp_col = warp / K::spec.warps_m * K::spec.warp_n;
   u32 first_row = threadIdx.x % warp_threads / 4;
   u32 first_col = threadIdx.x % 4 * run;
+
+  // Where the warp's part of the tile at `tile` starts, and its share of shared memory once the mainloop has ended.
+  TW_DEVICE Origin origin(Origin tile) const { return {tile.batch, tile.row + warp_row, tile.col + warp_col}; }
+  TW_DEVICE u32 staging() const { return shared_base() + warp * K::spec.store.piece_bytes; }
+  TW_DEVICE u32 columns() const { return shared_base() + K::spec.columns_offset + warp * K::spec.store.columns_bytes; }
 };
 
 template <class K>
-class TensorCore : public WarpPlace<K, 2 * K::spec.b_tile.run> {
+class TensorCore : public WarpPlace<K> {
   static constexpr WarpSpec spec = K::spec;
   static constexpr int down = spec.warp_m / 16;
   static constexpr int across = spec.warp_n / 16;
@@ -98,7 +103,7 @@ class TensorCore : public WarpPlace<K, 2 * K::spec.b_tile.run> {
 
 /// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.
 template <class K>
-class ScalarCore : public WarpPlace<K, K::spec.b_tile.run> {
+class ScalarCore : public WarpPlace<K> {
   static constexpr WarpSpec spec = K::spec;
   static constexpr int down = spec.warp_m / 8;
   static constexpr int across = spec.warp_n / 4;
@@ -160,7 +165,7 @@ class ScalarCore : public WarpPlace<K, K::spec.b_tile.run> {
 
   static TW_DEVICE void add_products(Number<spec.type>& sum, u32 a, u32 b) {
     if constexpr (spec.instruction == Instruction::dp4a) {
-      sum = dot_bytes(a, b, sum);
+      sum = dot_bytes<spec.type>(a, b, sum);
     } else {
 #pragma unroll
       for (int e = 0; e < per_unit; ++e) {
@@ -170,6 +175,12 @@ class ScalarCore : public WarpPlace<K, K::spec.b_tile.run> {
   }
 
   Number<spec.type> sums_[down][across] = {};
+};
+
+/// A warp as the `Team` of a store.
+struct WarpTeam {
+  u32 thread = threadIdx.x % warp_threads;
+  static TW_DEVICE void sync() { __syncwarp(); }
 };
 
 template <class K>

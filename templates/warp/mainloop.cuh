@@ -1,20 +1,20 @@
-// The one mainloop of the `warp` family, and the epilogue behind it.
+// The one mainloop of the `warp` family.
 //
 // While a stage is multiplied, the one `stages - 1` ahead is loaded. The multiplication runs one step behind the
 // fragments, across the barrier too, so the last step of a stage hides the first loads of the next. That step
 // stands at the top of the loop, because ptxas would otherwise move it above the barrier.
 #pragma once
 
-#include "templates/epilogue/tile_store.cuh"
 #include "templates/warp/cores.cuh"
 
 namespace tilewright {
 
+/// `a` and `b` are TileCopys, which must stay in bounds if they are advanced past `stages` stages.
 template <class K, class Core, class CopyA, class CopyB>
 TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
   constexpr WarpSpec spec = K::spec;
   // With room to spare, copies are spread over the steps rather than queued at once.
-  constexpr int shares = spec.stages > 2 ? spec.steps / 2 : 1;
+  constexpr int shares = spec.stages > 2 ? ceil_div(spec.steps, 2) : 1;
   const u32 ring = shared_base();
   const auto start = [&](u32 slot, int share, int of) {
     a.start(ring + slot, share, of);
@@ -52,6 +52,7 @@ TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
       if (step < shares) start(writing, step, shares);
       core.multiply(fragments[(step + 1) % 2]);
     }
+    if constexpr (spec.steps == 1) fragments[1] = fragments[0];
     finish(writing);
     writing = reading;
     reading = reading == (spec.stages - 1) * spec.stage_bytes ? 0 : reading + spec.stage_bytes;
@@ -59,28 +60,6 @@ TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
   core.multiply(fragments[1]);
   wait_for_copies<0>();
   __syncthreads();  // The epilogue takes over the ring's memory.
-}
-
-struct WarpTeam {
-  u32 thread = threadIdx.x % warp_threads;
-  static TW_DEVICE void sync() { __syncwarp(); }
-};
-
-/// Computes and stores the tile at `tile`. `a` and `b` are TileCopys that give zeros after `stages` stages.
-template <class K, class CopyA, class CopyB>
-TW_DEVICE void run_warp_tile(CopyA& a, CopyB& b, int stages, const EpilogueArguments& arguments,
-                             const OutputShape& shape, Origin tile) {
-  constexpr WarpSpec spec = K::spec;
-  auto core = make_core<K>();
-  const WarpTeam team;
-  const Origin origin{tile.batch, tile.row + core.warp_row, tile.col + core.warp_col};
-  const TileStore<typename WarpParts<K>::Store> store(
-      arguments, shape, shared_base() + core.warp * spec.store.piece_bytes,
-      shared_base() + spec.columns_offset + core.warp * spec.store.columns_bytes);
-  follow_previous_kernel();
-  store.prepare(origin, team.thread);
-  run_mainloop<K>(core, a, b, stages);
-  store.finish(core, origin, team);
 }
 
 }  // namespace tilewright

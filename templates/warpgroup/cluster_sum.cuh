@@ -24,14 +24,14 @@ class ClusterSum {
     arrive_expecting(barrier_, ceil_div(spec.pieces - int(rank_), Blocks) * (Blocks - 1) * part_bytes * warpgroups);
   }
 
-  /// `inbox` is this warpgroup's cluster_inbox_bytes(), which the block must have stopped using for anything else.
+  /// `inbox` is this warpgroup's cluster_inbox_bytes(). The cluster must have met since its barriers were
+  /// made, and since the inboxes were last used for anything else.
   template <class Sums>
   TW_DEVICE void add_up(Sums& sums, u32 inbox) const {
     const auto place = [&](int piece, u32 sender, int word) {
       return inbox + (piece / Blocks * (Blocks - 1) + sender) * part_bytes +
              (word * warpgroup_threads + threadIdx.x % warpgroup_threads) * word_bytes;
     };
-    meet_cluster();  // Every inbox is free.
 #pragma unroll
     for (int piece = 0; piece < spec.pieces; ++piece) {
       const u32 owner = piece % Blocks;

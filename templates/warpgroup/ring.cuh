@@ -13,10 +13,10 @@ class Ring {
 
   /// Called by one lane of each of the block's `warps` warps, which must then synchronize. A warp initializes its
   /// barriers one at a time, at about 50 ns each, so all share the work.
-  TW_DEVICE void initialize(int reading_warps, u32 warp, u32 warps) const {
+  TW_DEVICE void initialize(int writing_threads, int reading_warps, u32 warp, u32 warps) const {
 #pragma unroll 1
     for (u32 slot = warp; slot < Stages; slot += warps) {
-      init_barrier(barriers_ + 16 * slot, 1);
+      init_barrier(barriers_ + 16 * slot, writing_threads);
       init_barrier(barriers_ + 16 * slot + 8, reading_warps * Sharers);
     }
   }

@@ -13,17 +13,17 @@ TW_DEVICE u32 slab_row(int h) {
   return spread(8, Run, threadIdx.x / warp_threads % 4 * 2 + h, threadIdx.x % warp_threads / 4);
 }
 
-/// x runs down the output, or across it under `Swap`.
-template <class Sum, int Slabs, int Width, int XRun, bool Swap>
+/// x runs down the output, or across it under `Swap`. `YRun` is 2 unless Y's columns are permuted.
+template <class Sum, int Slabs, int Width, int XRun, bool Swap, int YRun = 2>
 struct WarpgroupSums {
   static constexpr int rows = Swap ? Width / 4 : 2 * Slabs;
   static constexpr int cols = Swap ? 2 * Slabs : Width / 4;
-  static constexpr int run = Swap && XRun == 1 ? 1 : 2;
+  static constexpr int run = Swap ? min_of(XRun, 2) : YRun;
   static constexpr u32 row(int i) { return Swap ? spread(4, 2, i, 0) : i / 2 * slab_rows + i % 2 * 8; }
-  static constexpr u32 col(int j) { return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, 2, j, 0); }
+  static constexpr u32 col(int j) { return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, YRun, j, 0); }
 
   u32 first_row = Swap ? threadIdx.x % 4 * 2 : slab_row<1>(0);
-  u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * 2;
+  u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * YRun;
   Sum slabs[Slabs][Width / 2];
 
   TW_DEVICE Sum& at(int i, int j) {

@@ -25,7 +25,7 @@ class Kernels : public GpuTest {
     }
     ASSERT_FALSE(recipes.empty());
     RecordProperty("configs", int(recipes.size()));
-    const Precompiler precompiler(context().state().compiler, recipes);
+    const Precompiler precompiler(*context().state().compiler, recipes);
     auto recipe = recipes.begin();
     for (const auto& [problem, configs] : batches) {
       Testbed testbed(machine(), problem);
@@ -47,6 +47,7 @@ class Kernels : public GpuTest {
     for (const auto& [config, predicted_us] : candidates) {
       Config outline{config.kernel};
       if (auto* kernel = std::get_if<WarpgroupConfig>(&outline.kernel)) *kernel = {kernel->tile, kernel->swap};
+      if (auto* kernel = std::get_if<PatchConfig>(&outline.kernel)) *kernel = {kernel->tile};
       if (seen.insert(name_of(outline)).second) batch.configs.push_back(config);
     }
     return batch;
@@ -77,9 +78,37 @@ TEST_F(Kernels, EveryWarpgroupTile) {
   expect_right(batches);
 }
 
+TEST_F(Kernels, EveryConvolutionTile) {
+  std::vector<Batch> batches;
+  // Native u4 and the tiles of other libraries are for older GPUs, but run on any.
+  for (const char* words : {"type=u4 n=2 h=13 w=11 c=192 k=320 filter=3 pad=1 layout=nchw64 bias=true residual=true activation=relu",
+                            "type=u8 n=2 h=17 w=15 c=40 k=255 filter=3 stride=2 pad=0,0,1,1 bias=true",
+                            "type=s8 n=3 h=30 w=31 c=68 k=68 groups=68 filter=3 pad=1 residual=true activation=relu6",
+                            "type=f16 n=2 h=23 w=21 c=30 k=30 groups=30 filter=5 stride=2 pad=2 bias=true"}) {
+    batches.push_back(every_tile(std::string("conv2d ") + words, "*"));
+  }
+  for (const char* words : {"type=s8 n=70 h=28 w=28 c=128 k=272 filter=3 pad=1 bias=true activation=relu",
+                            "type=u4 n=90 h=28 w=28 c=256 k=192 filter=3 stride=2 pad=1 layout=nchw64 residual=true",
+                            "type=s8 n=1 h=9 w=7 c=768 k=144 filter=3 pad=1 residual=true intermediate=true",
+                            "type=bf16 n=9 h=63 w=150 c=72 k=96 filter=2,3 dilation=3 pad=3,1,0,4 bias=true residual=true",
+                            "type=u8 n=200 h=29 w=29 c=512 k=264 filter=1 stride=2 out=f16 bias=true activation=silu"}) {
+    if (gpu().device.architecture == 90) batches.push_back(every_tile(std::string("conv2d ") + words, "warpgroup-*"));
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, RandomConvolutions) {
+  std::vector<Batch> batches;
+  for (int i = 0; i < 110; ++i) {
+    Batch& batch = batches.emplace_back(Batch{random_conv(random_, i % 4 == 0 ? 120 : 40), {}});
+    batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
+  }
+  expect_right(batches);
+}
+
 TEST_F(Kernels, RandomProblems) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 160; ++i) {
+  for (int i = 0; i < 110; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_problem(random_, i % 4 == 0 ? 1500 : 400), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu()),
                      random_config(random_, batch.problem, gpu())};
@@ -89,8 +118,10 @@ TEST_F(Kernels, RandomProblems) {
 
 TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
   std::vector<Batch> batches;
-  for (const NamedProblem& each : read_workload(source_folder / "workloads/gemm-cases.json")) {
-    batches.push_back({each.problem, {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}), config("warp-*", each.problem, gpu())}});
+  const std::string folder = source_folder / "workloads";
+  for (const NamedProblem& each : read_workloads({folder + "/gemm-cases.json", folder + "/conv-cases.json", folder + "/mobilenet.json"})) {
+    // The last is what a GPU without wgmma would run.
+    batches.push_back({each.problem, {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}), config("*", each.problem, target("t4"))}});
   }
   expect_right(batches);
 }
@@ -99,9 +130,9 @@ TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
 TEST_F(Kernels, SampleForMemcheck) {
   std::mt19937 random(2);
   std::vector<Batch> batches;
-  for (int i = 0; i < 30; ++i) {
-    const Problem gemm = random_problem(random, 200);
-    batches.push_back({gemm, {random_config(random, gemm, gpu())}});
+  for (int i = 0; i < 50; ++i) {
+    const Problem sample = i % 2 == 0 ? random_problem(random, 200) : random_conv(random, 30);
+    batches.push_back({sample, {random_config(random, sample, gpu())}});
   }
   expect_right(batches);
 }

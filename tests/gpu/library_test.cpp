@@ -125,7 +125,7 @@ TEST_F(Library, ThreadsWithNoContextShareOneAndCompileOnce) {
     }
   }
   for (const float* c : outputs) EXPECT_EQ(from_gpu(c, std::size_t{70} * 30), product(a, b, 70, 30, 50));
-  EXPECT_LE(limited.state().compiler.compilations(), 1);
+  EXPECT_LE(limited.state().compiler->compilations(), 1);
 }
 
 TEST_F(Library, TuningIsRememberedByThisContextAndTheNext) {
@@ -156,6 +156,43 @@ TEST_F(Library, ASeparateProgramRunsWhatTheCommandLineTuned) {
   const Outcome example = run_program({build_folder / "example_gemm", cache});
   EXPECT_EQ(example.status, 0) << example.err;
   EXPECT_THAT(example.out, testing::AllOf(HasSubstr("tuned"), HasSubstr("0 wrong")));
+}
+
+// The weights change between runs with no synchronization, and each run reads them before it waits.
+TEST_F(Library, AConvolutionSeesWeightsThatWerePackedJustBefore) {
+  constexpr std::size_t channels = 512;
+  const Plan plan = context().plan(Conv2d{.type = Type::s8, .n = 1, .h = 7, .w = 7, .c = channels, .k = channels, .filter = 3, .out = Type::s32});
+  const auto* x = to_gpu(std::vector<signed char>(49 * channels, 1));
+  void* packed = scratch(plan.packed_weights_bytes());
+  std::vector<std::pair<const signed char*, int*>> rounds;
+  for (signed char weight = 1; weight <= 6; ++weight) {
+    rounds.emplace_back(to_gpu(std::vector(9 * channels * channels, weight)), to_gpu(std::vector<int>(25 * channels)));
+  }
+  for (const auto& [weights, y] : rounds) {
+    plan.run({.x = x, .weights = plan.pack(weights, WeightLayout::kcrs, packed, machine().stream()), .y = y}, machine().stream());
+  }
+  for (int i = 0; i < 6; ++i) EXPECT_THAT(from_gpu(rounds[i].second, 25 * channels), testing::Each((i + 1) * 9 * int(channels)));
+}
+
+TEST_F(Library, PackedWeightsServeOtherSizesButNotOtherLayers) {
+  const Conv2d layer{.type = Type::f16, .n = 1, .h = 8, .w = 8, .c = 32, .k = 32, .filter = 3};
+  Conv2d larger = layer;
+  larger.n = larger.h = 9;
+  Conv2d other = layer;
+  other.filter = 1;
+  const Plan plan = context().plan(layer);
+  const ConvOperands operands{.x = scratch(1 << 16), .weights = plan.pack(scratch(1 << 16), WeightLayout::krsc, scratch(plan.packed_weights_bytes()), machine().stream()),
+                              .y = scratch(1 << 16)};
+  EXPECT_EQ(refusal([&] { context().plan(larger).run(operands, machine().stream()); }), "no InputError");
+  EXPECT_THAT(refusal([&] { context().plan(other).run(operands); }), HasSubstr("were not packed for"));
+  EXPECT_THAT(refusal([&] { plan.run(GemmOperands{}); }), HasSubstr("does not apply to a plan for conv2d"));
+}
+
+TEST_F(Library, TheResNetExampleIsRight) {
+  if (!exists(build_folder / "example_resnet")) GTEST_SKIP() << "the examples were not built";
+  const Outcome example = run_program({build_folder / "example_resnet", "2", folder.write("empty.json", "")});
+  EXPECT_EQ(example.status, 0) << example.err;
+  EXPECT_THAT(example.out, testing::AllOf(HasSubstr("52 layers"), HasSubstr(" 0 wrong")));
 }
 
 }  // namespace

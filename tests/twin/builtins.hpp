@@ -20,11 +20,6 @@ inline void __syncwarp() { twin::sync_warp(); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __fdividef(float a, float b) { return a / b; }
-#define __expf expf
-
-inline int __float2int_rn(float value) {
-  return value != value ? 0 : int(fmin(fmax(rint(double{value}), -0x1p31), 0x1p31 - 1));
-}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;

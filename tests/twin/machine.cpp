@@ -25,8 +25,8 @@ std::string twin_headers() {
 Entry build(const Kernel& kernel) {
   static const std::string headers = twin_headers();
   const std::string source = fmt::format("{}\nextern \"C\" void twin_entry(const void* bytes) {{\n"
-                                         "  using namespace tilewright;\n  call_kernel({}{}, bytes);\n}}\n",
-                                         kernel.source, kernel.entry.starts_with("reference") ? "reference::" : "", kernel.entry);
+                                         "  call_kernel({}{}, bytes);\n}}\n",
+                                         kernel.source, kernel.entry.starts_with("reference") ? "tilewright::reference::" : "", kernel.entry);
   const fs::path library = test::build_folder / "twin" / (hash_of(headers + source) + ".so");
   if (!exists(library)) {
     const test::TemporaryFolder folder;

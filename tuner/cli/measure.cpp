@@ -25,7 +25,7 @@ struct Subjects {
       for (const Candidate& each : selected_candidates(options, problem, state.target)) configs.push_back(each.config);
     }
     recipes = lower_all(problem, configs, state.target);
-    precompiler.emplace(state.compiler, recipes);
+    precompiler.emplace(*state.compiler, recipes);
   }
 };
 

@@ -68,10 +68,18 @@ __attribute__((noinline)) Word load_matrices(u32 address) {
   return result;
 }
 
-inline int dot_bytes(u32 a, u32 b, int sum) {
-  for (int i = 0; i < 32; i += 8) sum += static_cast<signed char>(a >> i) * static_cast<signed char>(b >> i);
+template <Type A = Type::s8>
+int dot_bytes(u32 a, u32 b, int sum) {
+  for (int i = 0; i < 32; i += 8) sum += (A == Type::s8 ? static_cast<signed char>(a >> i) : int(a >> i & 255)) * static_cast<signed char>(b >> i);
   return sum;
 }
+
+inline u32 round_to_bytes(float first, float second, float third, float fourth) {
+  const auto byte = [](float value) { return u32(fminf(fmaxf(rintf(value), 0), 255)); };
+  return byte(first) | byte(second) << 8 | byte(third) << 16 | byte(fourth) << 24;
+}
+
+inline float power_of_two(float exponent) { return exp2f(exponent); }
 
 inline float from_f16(u32 bits) {
   const int exponent = int(bits >> 10 & 31);

@@ -8,8 +8,11 @@ namespace tilewright {
 
 template <Type Input, class Sum>
 Sum add_register_products(Sum sum, u32 a, u32 b) {
-  if constexpr (Input == Type::s8) {
-    return dot_bytes(a, b, sum);
+  if constexpr (Input == Type::u4) {
+    for (int i = 0; i < 32; i += 4) sum += int(a >> i & 15) * (int((b >> i & 15) ^ 8) - 8);
+    return sum;
+  } else if constexpr (!is_float(Input)) {
+    return dot_bytes<Input>(a, b, sum);
   } else if constexpr (Input == Type::f32) {
     return sum + __uint_as_float(a & ~0x1fffU) * __uint_as_float(b & ~0x1fffU);
   } else {

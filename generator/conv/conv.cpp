@@ -1,0 +1,139 @@
+// A convolution is one launch, of one of three kinds of kernel. Its weights are packed by a recipe of their own.
+#include "generator/conv/conv.hpp"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "generator/conv/families.hpp"
+#include "generator/names.hpp"
+#include "generator/source.hpp"
+#include "generator/warp.hpp"
+
+namespace tilewright {
+namespace {
+
+auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, PatchConfig, DepthwiseConfig>(config, visit); }
+
+/// Tiles are taken from the first image on, so the start of each tensor is what the first of them need.
+ConvShape shape_of(const ConvKernel& kernel, const ConvCase& in) {
+  const Geometry& g = in.geometry;
+  i64 most_bytes = in.device.architecture < 90 ? 0 : in.device.l2_bytes / 12;
+  if (const char* e = std::getenv("TW_PREFETCH")) most_bytes = i64(atoi(e)) << 20;
+  const bool skips_pixels = g.x.filter < g.x.stride || g.y.filter < g.y.stride;
+  const bool loads_weights_early = !kernel.maps.empty();
+  const auto prefetched = [&](i64 bytes, bool wanted) { return wanted ? u32(std::min(bytes, most_bytes)) : 0; };
+  return {.rows = int(in.rows),
+          .pixels = int(in.conv.n * g.in_area),
+          .row_blocks = kernel.row_blocks,
+          .prefetch_input_bytes = prefetched(in.bytes.input, !skips_pixels || in.bytes.input <= most_bytes),
+          .prefetch_residual_bytes = prefetched(in.bytes.output, in.conv.residual),
+          .prefetch_weight_bytes = prefetched(g.widened_offset, !loads_weights_early)};
+}
+
+Launch launch_of(const ConvKernel& kernel, const ConvCase& in) {
+  const ConvShape shape = shape_of(kernel, in);
+  ParameterBlock parameters(ConvParameters{.input = 0, .weights = 0, .shape = shape, .epilogue = {}});
+  parameters.put_pointer(offsetof(ConvParameters, input), {Slot::input});
+  parameters.put_pointer(offsetof(ConvParameters, weights), {Slot::weights});
+  parameters.put_pointer(offsetof(ConvParameters, epilogue.weight_sums.sums), {Slot::weights});
+  bind_epilogue(parameters, offsetof(ConvParameters, epilogue), {Slot::output});
+  return {.kernel = write_kernel({.entry = kernel.entry,
+                                  .header = kernel.header,
+                                  .constants = {"Geometry geometry" + to_source(in.geometry), kernel.spec},
+                                  .definitions = kernel.definitions,
+                                  .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
+                                  .parameter_type = "ConvParameters",
+                                  .maps_type = kernel.maps.empty() ? "" : "Multiplier::Maps",
+                                  .body = shape_statement("ConvShape", to_source(shape), in.config.specialize) + "\n  " + kernel.call}),
+          .blocks = u32(kernel.blocks),
+          .threads = kernel.threads,
+          .shared_bytes = kernel.shared_bytes,
+          .cluster_blocks = kernel.cluster_blocks,
+          .parameters = parameters,
+          .maps = kernel.maps};
+}
+
+/// Packing depends on the filter and the channels alone, so all images share one kernel.
+Geometry packing_geometry(const Conv2d& conv) {
+  GeometryBasis basis = geometry_of(conv);
+  basis.y = {.size = basis.y.filter, .filter = basis.y.filter, .stride = 1, .dilation = 1, .pad = 0, .outputs = 1};
+  basis.x = {.size = 1, .filter = basis.x.filter, .stride = 1, .dilation = geometry_of(conv).merges_taps ? 1 : 2, .pad = 0, .outputs = 1};
+  basis.layout = Layout::nhwc;
+  basis.pointer_align_bytes = 1;
+  return Geometry(basis);
+}
+
+}  // namespace
+
+ConvCase::ConvCase(const Conv2d& problem, const Config& chosen, const Device& gpu)
+    : conv(problem), config(chosen), device(gpu), geometry(geometry_of(conv)), epilogue(epilogue_spec(conv)), bytes(bytes_of(conv)),
+      rows(conv.n * geometry.out_area) {}
+
+Rejection reject_config(const Conv2d& conv, const Config& config, const Target& target) {
+  if (std::holds_alternative<WarpgroupConfig>(config.kernel)) return "is not a convolution's";
+  if (config.repack_a != Repack::none || config.repack_b != Repack::none) return "cannot repack a convolution's operands";
+  const ConvCase in(conv, config, target.device);
+  return with_kernel(config, [&](const auto& kernel) { return reject_kernel(kernel, in); });
+}
+
+double predict_us(const Conv2d& conv, const Config& config, const Target& target) {
+  const ConvCase in(conv, config, target.device);
+  return conv.n == 0 ? 0 : with_kernel(config, [&](const auto& kernel) { return time_us(kernel, in); });
+}
+
+std::vector<Candidate> candidates_for(const Conv2d& conv, const Target& target) {
+  std::vector<Config> configs = patch_configs(ConvCase(conv, {}, target.device));
+  for (const WarpConfig& kernel : warp_configs()) {
+    if (serves(kernel.instruction, conv.type, conv.math, target.device)) configs.push_back({kernel});
+  }
+  for (const DepthwiseTile& tile : depthwise_tiles()) configs.push_back({DepthwiseConfig{tile}});
+  std::vector<Candidate> candidates;
+  for (const Config& config : configs) {
+    if (!reject_config(conv, config, target)) candidates.push_back({config, predict_us(conv, config, target)});
+  }
+  return candidates;
+}
+
+Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target) {
+  const ConvCase in(conv, config, target.device);
+  const int out_align = std::max(conv.align, bytes_of(in.epilogue.out));
+  const i64 needed = conv.n == 0 ? 0 : 1;
+  Recipe recipe{.buffers = {{Slot::input, "x", in.bytes.input, in.geometry.pointer_align_bytes},
+                            {Slot::weights, "weights", needed * in.geometry.packed_weights_bytes, word_bytes},
+                            {Slot::output, "y", in.bytes.output, out_align}},
+                .launches = {}};
+  if (conv.residual) recipe.buffers.push_back({Slot::residual, "residual", in.bytes.output, out_align});
+  if (conv.bias && in.epilogue.rule != Rule::requantize) {
+    recipe.buffers.push_back({Slot::bias, "bias", needed * packed_bytes(in.epilogue.out, conv.k), out_align});
+  }
+  if (conv.n != 0) recipe.launches.push_back(launch_of(with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in));
+  return recipe;
+}
+
+Recipe packing_recipe(const Conv2d& conv, WeightLayout layout) {
+  const Geometry geometry = packing_geometry(conv);
+  ParameterBlock parameters(PackParameters{});
+  parameters.put_pointer(offsetof(PackParameters, from), {Slot::input});
+  parameters.put_pointer(offsetof(PackParameters, to), {Slot::output});
+  const Launch pack{.kernel = write_kernel({.entry = "conv_pack",
+                                            .header = "conv/pack.cuh",
+                                            .constants = {"Geometry geometry" + to_source(geometry),
+                                                          fmt::format("WeightLayout layout = WeightLayout::{}", name_of(layout))},
+                                            .launch_bounds = std::to_string(pack_threads),
+                                            .parameter_type = "PackParameters",
+                                            .body = "pack_weights<Kernel>(parameters);"}),
+                    .blocks = u32(geometry.packed_cols),
+                    .threads = pack_threads,
+                    .shared_bytes = 4 * pack_threads,
+                    .parameters = parameters};
+  // A convolution reads its weights before it waits for its predecessor, which therefore must not be the packing.
+  const Launch fence{.kernel = {"fence", "extern \"C\" __global__ void fence(int) {}\n"}, .threads = warp_threads,
+                     .parameters = ParameterBlock(0), .waits_itself = false};
+  return {.buffers = {{Slot::input, "weights", bytes_of(conv).weights, bytes_of(conv.type)},
+                      {Slot::output, "packed", geometry.packed_weights_bytes, word_bytes}},
+          .launches = {pack, fence}};
+}
+
+u64 packed_layout_key(const Conv2d& conv) { return std::hash<std::string>()(to_source(packing_geometry(conv))) | 1; }
+
+}  // namespace tilewright

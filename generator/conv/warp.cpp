@@ -1,0 +1,54 @@
+// Convolution in the `warp` family.
+#include "generator/warp.hpp"
+
+#include "generator/conv/families.hpp"
+#include "generator/source.hpp"
+
+namespace tilewright {
+namespace {
+
+Multiplication multiplication_of(const ConvCase& in) {
+  return {in.conv.type, Math::native, {true, in.geometry.align_bytes}, {true, word_bytes}, in.epilogue, true};
+}
+
+i64 block_count(const WarpConfig& kernel, const ConvCase& in) {
+  return ceil_div(in.rows, kernel.tile.m) * ceil_div(in.geometry.group_k, kernel.tile.n) * in.geometry.groups;
+}
+
+}  // namespace
+
+Rejection reject_kernel(const WarpConfig& kernel, const ConvCase& in) {
+  if (in.geometry.depthwise) return "is not for depthwise convolution";
+  if (in.config.split_k != 1) return "cannot split a convolution";
+  if (kernel.instruction == Instruction::dp4a) return "has no convolution by dp4a";
+  if (Rejection reason = reject(kernel, multiplication_of(in), in.device)) return reason;
+  if (block_count(kernel, in) > INT32_MAX) return "needs 2^31 blocks or more";
+  return std::nullopt;
+}
+
+double time_us(const WarpConfig& kernel, const ConvCase& in) {
+  const WarpSpec spec = warp_spec(kernel, multiplication_of(in));
+  const double stage_bytes = double(spec.tile_m + std::min(spec.tile_n, in.geometry.group_k)) * spec.depth_bytes;
+  return kernel_time_us(block_cost(spec, in.device),
+                        {.jobs = double(block_count(kernel, in)),
+                         .stages = double(ceil_div(in.geometry.depth_bytes, spec.depth_bytes)),
+                         .sm_stage_bytes = stage_bytes,
+                         .l2_stage_bytes = stage_bytes,
+                         .read_bytes = double(in.bytes.input + in.bytes.weights + (in.conv.residual ? in.bytes.output : 0)),
+                         .written_bytes = double(in.bytes.output)},
+                        in.device);
+}
+
+ConvKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in) {
+  const WarpSpec spec = warp_spec(kernel, multiplication_of(in));
+  return {.entry = "conv_warp",
+          .header = "conv/warp.cuh",
+          .spec = "WarpSpec spec" + to_source(spec),
+          .call = "warp_conv<Kernel>(parameters, shape);",
+          .blocks = block_count(kernel, in),
+          .threads = spec.threads,
+          .blocks_per_sm = resident_blocks(spec, in.device),
+          .shared_bytes = spec.shared_bytes};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,112 @@
+// Depthwise convolution, which has no sum over channels to give tensor cores. A thread computes a small rectangle of
+// pixels for four channels, and reads each input pixel of that rectangle once.
+#pragma once
+
+#include "templates/conv/output.cuh"
+
+namespace tilewright {
+
+/// Adds the products of four channels. dp4a picks out one channel's where the other weights are masked to zero.
+template <Type Input, class Quad>
+TW_DEVICE void add_channel_products(Number<Input> (&sums)[4], Quad input, Quad weights) {
+#pragma unroll
+  for (int e = 0; e < 4; ++e) {
+    if constexpr (is_float(Input)) {
+      sums[e] = fmaf(unpack<Input>(input, e), unpack<Input>(weights, e), sums[e]);
+    } else {
+      sums[e] = dot_bytes<Input>(input.reg[0], weights.reg[0] & 255U << 8 * e, sums[e]);
+    }
+  }
+}
+
+/// `K::spec` is a DepthwiseSpec.
+template <class K>
+class DepthwiseConv {
+  static constexpr DepthwiseSpec spec = K::spec;
+  static constexpr Type type = K::geometry.type;
+  static constexpr int quad_bytes = 4 * bytes_of(type);
+  // A large filter is taken one row at a time, to bound the code and the registers.
+  static constexpr int band = K::geometry.taps <= 25 ? K::geometry.y.filter : 1;
+  using Quad = Bits<quad_bytes>;
+  struct Epilogue {
+    static constexpr EpilogueSpec value = spec.epilogue;
+  };
+
+ public:
+  TW_DEVICE DepthwiseConv(const ConvParameters& parameters, const ConvShape& shape) : parameters_(parameters), shape_(shape) {}
+
+  TW_DEVICE void run() {
+    constexpr Geometry g = K::geometry;
+    constexpr u32 quads = ceil_div(g.c, 4);
+    constexpr u32 across = ceil_div(g.x.outputs, spec.cols);
+    constexpr u32 down = ceil_div(g.y.outputs, spec.rows);
+    const u32 thread = blockIdx.x * depthwise_threads + threadIdx.x;
+    const u32 channel = thread % quads * 4;
+    const u32 col = thread / quads % across * spec.cols;
+    const u32 row = thread / quads / across % down * spec.rows;
+    const u32 first_output = (thread / quads / across / down * g.y.outputs + row) * g.x.outputs + col;
+    prefetch_operands(parameters_, shape_, depthwise_threads);
+    follow_previous_kernel();
+    if (first_output >= u32(shape_.rows)) return;
+
+    const QuadStore<Epilogue> store(parameters_.epilogue, 0, channel, g.k);
+#pragma unroll 1
+    for (int first_tap_row = 0; first_tap_row < g.y.filter; first_tap_row += band) add_band(g.corner(first_output), channel, first_tap_row);
+
+    const auto offset = [&](int i) {
+      return (u64{first_output} * g.k + channel + i64{i / spec.cols * g.x.outputs + i % spec.cols} * g.k) * bytes_of(spec.epilogue.out);
+    };
+    const auto exists = [&](int i) {
+      return (g.y.outputs % spec.rows == 0 || row + i / spec.cols < g.y.outputs) && (g.x.outputs % spec.cols == 0 || col + i % spec.cols < g.x.outputs);
+    };
+    decltype(store.load_residuals(0)) residuals[spec.rows * spec.cols];
+#pragma unroll
+    for (int i = 0; i < spec.rows * spec.cols; ++i) residuals[i] = store.load_residuals(offset(i), exists(i));
+#pragma unroll
+    for (int i = 0; i < spec.rows * spec.cols; ++i) store.store(sums_[i / spec.cols][i % spec.cols], residuals[i], offset(i), exists(i));
+  }
+
+ private:
+  TW_DEVICE void add_band(Corner corner, u32 channel, int first_tap_row) {
+    constexpr Geometry g = K::geometry;
+    constexpr Reach down{spec.rows, band, g.y.stride, g.y.dilation};
+    constexpr Reach across{spec.cols, g.x.filter, g.x.stride, g.x.dilation};
+    const int bytes = g.c % 4 == 0 ? quad_bytes : int(g.c - channel) * bytes_of(type);
+    const u32 padding = padding_of<type>(parameters_.epilogue.scalars);
+    const int band_y = first_tap_row * g.y.dilation;
+    const u64 input = parameters_.input + (corner.pixel + i64{band_y} * g.x.size) * g.pixel_bytes + channel * bytes_of(type);
+
+    Quad weights[band * g.x.filter];
+#pragma unroll
+    for (int tap = 0; tap < band * g.x.filter; ++tap) {
+      const i64 element = i64{first_tap_row * g.x.filter + tap} * g.packed_cols + channel;
+      weights[tap] = load_global<quad_bytes>(parameters_.weights + g.matrix_offset + element * bytes_of(type));
+    }
+#pragma unroll
+    for (int y = 0; y < down.count(); ++y) {
+      Quad pixels[across.count()];
+#pragma unroll
+      for (int x = 0; x < across.count(); ++x) {
+        const bool inside = u32(corner.y + band_y + down.distance(y)) < u32(g.y.size) && u32(corner.x + across.distance(x)) < u32(g.x.size);
+        const i64 pixel = i64{down.distance(y)} * g.x.size + across.distance(x);
+        pixels[x] = load_pieces<quad_bytes, g.align_bytes>(input, {u64(pixel * g.pixel_bytes), bytes, inside});
+        if (!is_float(type) && !inside) pixels[x].reg[0] = padding;
+      }
+#pragma unroll
+      for (int i = 0; i < spec.rows * band; ++i) {
+        if (down.index(i / band, i % band) != y) continue;
+#pragma unroll
+        for (int j = 0; j < spec.cols * g.x.filter; ++j) {
+          add_channel_products<type>(sums_[i / band][j % spec.cols], pixels[across.index(j % spec.cols, j / spec.cols)],
+                                     weights[i % band * g.x.filter + j / spec.cols]);
+        }
+      }
+    }
+  }
+
+  const ConvParameters& parameters_;
+  const ConvShape& shape_;
+  Number<type> sums_[spec.rows][spec.cols][4] = {};
+};
+
+}  // namespace tilewright

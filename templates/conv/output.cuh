@@ -1,0 +1,99 @@
+// How a convolution's tile reaches its output, in either family: straight from registers, or through shared memory
+// where rows are ragged. `K::geometry` is the Geometry, and `S::value` a StoreSpec.
+#pragma once
+
+#include "templates/epilogue/direct_store.cuh"
+#include "templates/epilogue/tile_store.cuh"
+#include "templates/parts/prefetch.cuh"
+#include "templates/spec/conv.cuh"
+
+namespace tilewright {
+
+/// Called by threads 0 to `threads` - 1 of every block, before follow_previous_kernel().
+TW_DEVICE void prefetch_operands(const ConvParameters& parameters, const ConvShape& shape, u32 threads) {
+  prefetch_share(parameters.input, shape.prefetch_input_bytes, threads);
+  prefetch_share(parameters.weights, shape.prefetch_weight_bytes, threads);
+  prefetch_share(parameters.epilogue.residual, shape.prefetch_residual_bytes, threads);
+}
+
+/// What a tap outside the image reads.
+template <Type Input>
+TW_DEVICE u32 padding_of(const Scalars& scalars) {
+  return is_float(Input) ? 0 : repeated(Input, scalars.input_zero);
+}
+
+/// An Origin's `batch` is its group. See DirectStore for `Keep` and `Owners`.
+template <class K, class S, class Sums, bool Keep = false, int Owners = 1>
+class ConvOutput {
+  static constexpr Type out = S::value.epilogue.out;
+  static constexpr bool staged = stages_output(S::value.epilogue);
+  static constexpr int row_bytes = packed_bytes(out, K::geometry.k);
+  static constexpr int group_bytes = packed_bytes(out, K::geometry.group_k);
+
+ public:
+  TW_DEVICE ConvOutput(const EpilogueArguments& arguments, int rows, u32 staging, u32 columns, u32 owner = 0)
+      : arguments_(arguments),
+        shape_{rows, K::geometry.group_k, {row_bytes, group_bytes}, K::geometry.group_k},
+        staging_(staging),
+        columns_(columns),
+        owner_(owner),
+        direct_(arguments, ColumnTable<S>(columns)) {}
+
+  /// These two are called once, by the whole team, for any of its tiles.
+  TW_DEVICE void load_columns(Origin origin, u32 thread) const { ColumnTable<S>(columns_).load(arguments_, shape_, origin, thread); }
+
+  template <class Team>
+  TW_DEVICE void keep_columns(const Sums& sums, const Team& team) {
+    team.sync();
+    if constexpr (!staged) direct_.keep_columns(sums);
+  }
+
+  /// Brings the residual of a tile that is still some way off as far as L2.
+  TW_DEVICE void prefetch(const Sums& sums, Origin origin) const {
+    constexpr int lanes = clamp_to(64 / packed_bytes(out, Sums::run), 1, 4);
+#pragma unroll
+    for (int i = 0; i < Sums::rows * Sums::cols && S::value.epilogue.residual; i += Sums::run) {
+      const Span span = where(sums, origin)(i / Sums::cols, i % Sums::cols);
+      if (span.exists && span.bytes > 0 && threadIdx.x % lanes == 0) prefetch_to_l2(arguments_.residual + span.address);
+    }
+  }
+
+  TW_DEVICE void start(const Sums& sums, Origin origin) {
+    if constexpr (!staged) direct_.template start<Owners>(where(sums, origin), owner_);
+  }
+
+  template <class Team>
+  TW_DEVICE void finish(Sums& sums, Origin origin, const Team& team) {
+    if constexpr (staged) {
+      TileStore<S>(arguments_, shape_, staging_, columns_).finish(sums, origin, team);
+    } else {
+      direct_.template finish<Owners>(sums, where(sums, origin), owner_);
+    }
+  }
+
+ private:
+  TW_DEVICE auto where(const Sums& sums, Origin origin) const {
+    const u32 first_row = origin.row + sums.first_row;
+    const u32 first_byte = packed_bytes(out, origin.col + sums.first_col);
+    return [first_row, first_byte, group = origin.batch, rows = shape_.rows](int i, int j) {
+      constexpr Geometry g = K::geometry;
+      constexpr bool whole_tiles = g.group_k % K::spec.tile_n == 0;
+      const u32 row = first_row + Sums::row(i);
+      const u32 more = packed_bytes(out, Sums::col(j));
+      // Constant steps along a row become immediates, if they cannot carry into the next block of channels.
+      const u32 first = group * group_bytes + first_byte;
+      const i64 channel = g.layout == Layout::nhwc || S::value.cols % channel_block == 0
+                              ? g.channel_offset(first, g.out_area) + g.channel_offset(more, g.out_area)
+                              : g.channel_offset(first + more, g.out_area);
+      return Span{u64(g.pixel_offset(int(row), g.out_area, row_bytes) + channel),
+                  whole_tiles ? word_bytes : group_bytes - int(first_byte + more), row < u32(rows)};
+    };
+  }
+
+  const EpilogueArguments& arguments_;
+  OutputShape shape_;
+  u32 staging_, columns_, owner_;
+  DirectStore<S, Sums, Keep> direct_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,83 @@
+// A tile's input patch: how it is loaded, and how each tap's fragments are read from it. See PatchLayout.
+#pragma once
+
+#include "templates/parts/shared_tile.cuh"
+#include "templates/parts/word.cuh"
+#include "templates/spec/patch.cuh"
+
+namespace tilewright {
+
+template <class K>
+using PatchTile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
+
+/// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of `group`.
+template <class K>
+TW_DEVICE void load_patch(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte, u32 thread) {
+  constexpr Geometry g = K::geometry;
+  constexpr PatchLayout layout = K::spec.patch;
+  const u32 own_slot = thread / layout.lanes;
+  const u32 own_byte = thread % layout.lanes * word_bytes;
+  const int own_pixel = g.corner(first_row).pixel + int(own_slot) * layout.planes;
+#pragma unroll
+  for (int slot = 0; slot < layout.slots; slot += layout.slots_per_pass) {
+    const int in_lines = slot % layout.plane_slots * layout.planes + slot / layout.plane_slots;
+    const int line = layout.lines_apart ? in_lines / layout.apart_slots : 0;
+    const int pixel = layout.gathers ? g.corner(min_of<u32>(first_row + own_slot + slot, shape.rows - 1)).pixel
+                                     : own_pixel + in_lines + line * (layout.line_step - layout.line_slots);
+    const bool exists = (layout.gathers && !g.padded) || u32(pixel) < u32(shape.pixels);
+#pragma unroll
+    for (int more = 0; more < layout.chunk_bytes; more += layout.lanes * word_bytes) {
+      const u32 byte = first_byte + own_byte + more;
+      const u64 address = input + g.channel_offset(group * g.group_bytes + byte, g.in_area) + g.pixel_offset(pixel, g.in_area, g.pixel_bytes);
+      const int bytes = g.segment_bytes == g.segment_pitch ? word_bytes : bytes_in_word<1>(g.segment_bytes - int(byte));
+      copy_word_async<g.align_bytes>(patch + PatchTile<K>::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
+    }
+  }
+}
+
+/// The row that one lane reads for ldmatrix.
+template <class K>
+class PatchRow {
+  using Tile = PatchTile<K>;
+
+ public:
+  PatchRow() = default;
+  TW_DEVICE PatchRow(u32 first_row, u32 row, int rows) {
+    constexpr Geometry g = K::geometry;
+    corner_ = g.corner(min_of<u32>(first_row + row, rows - 1));
+    slot_ = K::spec.patch.gathers ? row : u32(corner_.pixel - g.corner(first_row).pixel) / K::spec.patch.planes;
+  }
+
+  /// A tap outside the image reads the line at `padding` instead, on the banks that it would have used.
+  TW_DEVICE void load(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding, int tap) const {
+    constexpr Geometry g = K::geometry;
+    constexpr PatchLayout layout = K::spec.patch;
+    const int down = tap / g.x.filter;
+    const int across = tap % g.x.filter * g.x.dilation;
+    const int further = down * layout.line_slots + across;
+    const u32 offset = Tile::offset(slot_, threadIdx.x % warp_threads / 16 * word_bytes,
+                                    further % layout.planes * layout.plane_slots + further / layout.planes);
+    const bool inside = g.inside(corner_.y + down * g.y.dilation, corner_.x + across);
+#pragma unroll
+    for (int step = 0; step < layout.chunk_bytes / wgmma_step_bytes; ++step) {
+      const u32 byte = step * wgmma_step_bytes;
+      const u32 panel = inside ? patch + offset + byte / Tile::pitch * Tile::panel_bytes : padding + offset % 128;
+      const Word loaded = load_matrices<false>(panel ^ (byte % Tile::pitch));
+      if constexpr (g.type == Type::u4) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          fragments[2 * step].reg[i] = loaded.reg[i] & 0x0f0f0f0f;
+          fragments[2 * step + 1].reg[i] = loaded.reg[i] & 0xf0f0f0f0;
+        }
+      } else {
+        fragments[step] = loaded;
+      }
+    }
+  }
+
+ private:
+  Corner corner_;
+  u32 slot_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,216 @@
+// Convolution in the `warpgroup` family. Producer warps copy each team's patches by cp.async, and one thread loads
+// the weights by TMA, permuting their columns on the way. Every tap's fragments pass through registers into wgmma.
+#pragma once
+
+#include "templates/conv/output.cuh"
+#include "templates/conv/patch.cuh"
+#include "templates/ptx/wgmma.cuh"
+#include "templates/warpgroup/cluster_sum.cuh"
+#include "templates/warpgroup/descriptor.cuh"
+#include "templates/warpgroup/ring.cuh"
+#include "templates/warpgroup/roles.cuh"
+#include "templates/warpgroup/sums.cuh"
+
+namespace tilewright {
+
+template <class K, class Wgmma>
+class WarpgroupConv {
+  static constexpr PatchSpec spec = K::spec;
+  static constexpr Type type = K::geometry.type;
+  struct Store {
+    static constexpr StoreSpec value = spec.store;
+  };
+  using Sums = WarpgroupSums<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run>;
+  using WeightTile = SharedTile<spec.tile_n, spec.tap_row_bytes>;
+  using PatchRing = Ring<spec.patch_stages, 1>;
+  using WeightRing = Ring<spec.weight_stages, 1>;
+
+ public:
+  using Maps = TensorMaps<1>;
+
+  TW_DEVICE WarpgroupConv(const ConvParameters& parameters, const ConvShape& shape, const Maps& maps)
+      : parameters_(parameters), shape_(shape), weight_map_(maps.map) {}
+
+  TW_DEVICE void run() const {
+    if (K::geometry.padded && threadIdx.x < warp_threads) {
+      store_shared(shared_base() + spec.padding_offset + 4 * threadIdx.x, Bits<4>{padding_of<type>(parameters_.epilogue.scalars)});
+    }
+    run_roles<K, (spec.cluster_parts > 1)>([&](u32 warp) { initialize(warp); }, [&](u32 consumer) { consume(consumer); },
+                                           [&](u32 warp) { produce(warp); });
+  }
+
+ private:
+  // Blocks that share a tile of rows are neighbours, so that its patch is read from DRAM once.
+  static constexpr u32 tiles_per_group = spec.col_tiles / K::geometry.groups;
+  static TW_DEVICE u32 part() { return blockIdx.x % spec.cluster_parts; }
+  static TW_DEVICE u32 col_tile() { return blockIdx.x / spec.cluster_parts % spec.col_tiles; }
+  static TW_DEVICE u32 group() { return col_tile() / tiles_per_group; }
+  static TW_DEVICE u32 first_col() { return col_tile() % tiles_per_group * spec.tile_n; }
+  static TW_DEVICE u32 chunk_byte(int chunk) { return (part() * spec.chunks + chunk) * spec.chunk_bytes; }
+  TW_DEVICE u32 first_row(u32 team) const {
+    return (blockIdx.x / spec.cluster_parts / spec.col_tiles + team * shape_.row_blocks) * spec.tile_m;
+  }
+  TW_DEVICE u32 row_step() const { return spec.teams * shape_.row_blocks * spec.tile_m; }
+
+  static TW_DEVICE WeightRing weight_ring() { return WeightRing(shared_base() + spec.weight_barriers_offset); }
+  static TW_DEVICE PatchRing patch_ring(u32 team) { return PatchRing(shared_base() + spec.patch_barriers_offset + 16 * spec.patch_stages * team); }
+  static TW_DEVICE u32 patch(u32 team, u32 slot) { return shared_base() + spec.patches_offset + (team * spec.patch_stages + slot) * spec.patch.bytes; }
+  static TW_DEVICE u32 weights(u32 slot, int tap) { return shared_base() + slot * spec.weight_stage_bytes + tap * spec.tap_bytes; }
+  static TW_DEVICE ClusterSum<Store, sum_type(type), spec.cluster_parts> cluster_sum() {
+    return {shared_base() + spec.inbox_barrier_offset, part()};
+  }
+
+  TW_DEVICE void initialize(u32 warp) const {
+    constexpr u32 warps = spec.threads / warp_threads;
+    if (warp == warps - 1) prefetch_map(weight_map_);
+    weight_ring().initialize(1, 4 * spec.consumers, warp, warps);
+    // The teams' barriers follow one another.
+    Ring<spec.teams * spec.patch_stages, 1>(shared_base() + spec.patch_barriers_offset)
+        .initialize(spec.patch.threads, 4 * spec.warpgroups, warps - 1 - warp, warps);
+    if (spec.cluster_parts > 1 && warp == warps / 2) cluster_sum().initialize(spec.consumers);
+  }
+
+  // Weights that are not resident have only one team, so their warp then has no patches to load.
+  TW_DEVICE void produce(u32 warp) const {
+    if (warp == 3 && elect_one()) load_weights();
+    __syncwarp();
+    const u32 team = warp * warp_threads / spec.patch.threads;
+    if (team < spec.teams) load_patches(team);
+  }
+
+  /// Packed weights do not depend on the previous kernel, so they load while it still runs.
+  TW_DEVICE void load_weights() const {
+    constexpr int tap_pitch = K::geometry.segment_pitch * spec.widening;
+    const int column_block = int(group() * K::geometry.group_k + first_col()) / (4 * spec.column_run);
+    const u32 end_row = spec.resident ? first_row(0) + 1 : shape_.rows;
+    WeightRing ring = weight_ring();
+#pragma unroll 1
+    for (u32 row = first_row(0); row < end_row; row += row_step()) {
+#pragma unroll 1
+      for (int step = 0; step < spec.chunks * spec.tap_groups; ++step, ring.next()) {
+        if constexpr (!spec.resident) ring.wait_until_empty();
+        arrive_expecting(ring.full_barrier(), spec.weight_stage_bytes);
+        const int first_byte = step % spec.tap_groups * spec.group_taps * tap_pitch + int(chunk_byte(step / spec.tap_groups)) * spec.widening;
+#pragma unroll
+        for (int byte = 0; byte < spec.group_taps * spec.tap_row_bytes; byte += WeightTile::pitch) {
+          const int tap = byte / spec.tap_row_bytes;
+          load_permuted_box(weights(ring.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes), weight_map_,
+                            first_byte + tap * tap_pitch + byte % spec.tap_row_bytes, column_block, ring.full_barrier());
+        }
+      }
+    }
+  }
+
+  TW_DEVICE void load_patches(u32 team) const {
+    PatchRing ring = patch_ring(team);
+    follow_previous_kernel();
+#pragma unroll 1
+    for (u32 row = first_row(team); row < u32(shape_.rows); row += row_step()) {
+#pragma unroll 1
+      for (int chunk = 0; chunk < spec.chunks; ++chunk, ring.next()) {
+        ring.wait_until_empty();
+        // Were the thread's number known to be constant, every address would be kept, in registers that are not there.
+        load_patch<K>(patch(team, ring.slot()), parameters_.input, shape_, opaque(row), group(), chunk_byte(chunk),
+                      opaque(threadIdx.x) % spec.patch.threads);
+        arrive_after_copies(ring.full_barrier());
+      }
+    }
+    commit_copies();
+    wait_for_copies<0>();
+  }
+
+  TW_DEVICE void consume(u32 consumer) const {
+    const u32 team = spec.teams == 1 ? 0 : consumer / spec.warpgroups;
+    const u32 own_row = consumer % spec.warpgroups * spec.slabs * slab_rows;
+    const u32 buffer = shared_base() + spec.buffers_offset + consumer * spec.buffer_bytes;
+    const WarpgroupTeam<spec.store.out_bytes> storers{1 + consumer, nullptr};
+    ConvOutput<K, Store, Sums, spec.keeps_columns, spec.cluster_parts> output(
+        parameters_.epilogue, shape_.rows, buffer, shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes, part());
+    const auto origin = [&](u32 row) { return Origin{group(), row + own_row, first_col()}; };
+    Sums sums;
+
+    // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
+    constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
+    prefetch_operands(parameters_, shape_, spec.consumers * warpgroup_threads);
+    if (spec.epilogue.bias && !early_columns) prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, warpgroup_threads);
+    if constexpr (!early_columns) follow_previous_kernel();
+    output.load_columns(origin(0), storers.thread);
+    output.keep_columns(sums, storers);
+    if constexpr (early_columns) follow_previous_kernel();
+
+    PatchRing patches = patch_ring(team);
+    WeightRing ring = weight_ring();
+#pragma unroll 1
+    for (u32 row = first_row(team); row < u32(shape_.rows); row += row_step()) {
+      output.start(sums, origin(row));
+      output.prefetch(sums, origin(row + row_step()));
+      multiply(sums, patches, ring, team, row, own_row);
+      if constexpr (spec.cluster_parts > 1) cluster_sum().add_up(sums, buffer);
+      if constexpr (type == Type::u4) {
+#pragma unroll
+        for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i) sums.slabs[i / (spec.tile_n / 2)][i % (spec.tile_n / 2)] >>= 4;  // See Geometry.
+      }
+      output.finish(sums, origin(row), storers);
+      if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a cluster for every tile.
+    }
+  }
+
+  TW_DEVICE void multiply(Sums& sums, PatchRing& patches, WeightRing& ring, u32 team, u32 row, u32 own_row) const {
+    PatchRow<K> rows[spec.slabs];
+#pragma unroll
+    for (int slab = 0; slab < spec.slabs; ++slab) {
+      rows[slab] = {row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16 + threadIdx.x % 16, shape_.rows};
+    }
+    const bool awaits_weights = !spec.resident || row == first_row(team);
+    if constexpr (spec.resident) ring = weight_ring();
+    u32 previous_slot = 0;
+    // The group in flight and the next need separate registers, so a turn of the loop takes an even number.
+#pragma unroll(spec.tap_groups % 2 == 0 ? 1 : spec.chunks % 2 == 0 || spec.chunks > 9 ? 2 : spec.chunks)
+    for (int chunk = 0; chunk < spec.chunks; ++chunk, patches.next()) {
+      patches.wait_until_full();
+#pragma unroll
+      for (int taps = 0; taps < spec.tap_groups; ++taps, ring.next()) {
+        Word fragments[spec.group_taps * spec.slabs][spec.tap_steps];
+#pragma unroll
+        for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
+          rows[i % spec.slabs].load(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
+                                    taps * spec.group_taps + i / spec.slabs);
+        }
+        if (awaits_weights) ring.wait_until_full();
+        multiply_group(sums, fragments, ring.slot(), chunk > 0 || taps > 0);
+        if (taps == spec.tap_groups - 1) patches.release(patches.slot());
+        wait_for_older_wgmma();
+        if (!spec.resident && (chunk > 0 || taps > 0)) ring.release(previous_slot);
+        previous_slot = ring.slot();
+      }
+    }
+    wait_for_all_wgmma();
+#pragma unroll
+    for (auto& slab : sums.slabs) Wgmma::pin(slab);
+    if constexpr (!spec.resident) ring.release(previous_slot);
+  }
+
+  static TW_DEVICE void multiply_group(Sums& sums, Word (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps], u32 slot, bool add) {
+#pragma unroll
+    for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
+      u32& reg = fragments[i / 4 / spec.tap_steps][i / 4 % spec.tap_steps].reg[i % 4];
+      reg = opaque(reg);  // Complete before the group begins.
+    }
+    begin_wgmma_group();
+#pragma unroll
+    for (int i = 0; i < spec.group_taps * spec.tap_steps * spec.slabs; ++i) {
+      const int slab = i % spec.slabs;
+      const int step = i / spec.slabs % spec.tap_steps;
+      const int tap = i / spec.slabs / spec.tap_steps;
+      Wgmma::multiply(sums.slabs[slab], fragments[tap * spec.slabs + slab][step], descriptor<WeightTile, true>(weights(slot, 0), step) + tap * spec.tap_bytes / word_bytes,
+                      add || i >= spec.slabs);
+    }
+    commit_wgmma_group();
+  }
+
+  const ConvParameters& parameters_;
+  const ConvShape& shape_;
+  const TensorMap* weight_map_;
+};
+
+}  // namespace tilewright

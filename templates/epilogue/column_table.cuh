@@ -1,0 +1,68 @@
+// What a rule needs per column of a tile, kept in shared memory: an array for each register of a Column.
+#pragma once
+
+#include "templates/epilogue/rules.cuh"
+
+namespace tilewright {
+
+struct Origin {
+  u32 batch, row, col;
+};
+
+/// `S::value` is a StoreSpec.
+template <class S>
+struct EpilogueOf {
+  static constexpr EpilogueSpec value = S::value.epilogue;
+};
+
+template <class S>
+class ColumnTable {
+  static constexpr StoreSpec spec = S::value;
+
+ public:
+  using Arithmetic = EpilogueRule<EpilogueOf<S>>;
+  using Column = typename Arithmetic::Column;
+
+  TW_DEVICE explicit ColumnTable(u32 address) : address_(address) {}
+
+  /// Called by the whole team, which must synchronize before it reads.
+  TW_DEVICE void load(const EpilogueArguments& arguments, const OutputShape& shape, Origin origin, u32 thread) const {
+#pragma unroll
+    for (int first = 0; first < spec.cols && spec.column_fields != 0; first += spec.threads) {
+      const u32 col = min_of<u32>(first + thread, spec.cols - 1);
+      const u32 existing = origin.batch * shape.batch_columns + min_of(origin.col + col, u32(shape.cols - 1));
+      const Column column = Arithmetic::column(arguments, origin.batch, existing);
+#pragma unroll
+      for (int field = 0; field < spec.column_fields; ++field) {
+        store_shared(address_ + field * spec.field_bytes + column_place(col), Bits<4>{column.reg[field]});
+      }
+    }
+  }
+
+  /// Reads `Run` neighbours, from `col + more`. The two have no bit in common, and `more` is a constant.
+  template <int Run>
+  TW_DEVICE void read(Column* columns, u32 col, u32 more) const {
+    constexpr int together = min_of(Run, 4);
+#pragma unroll
+    for (int i = 0; i < spec.column_fields * Run; i += together) {
+      const int field = i / Run;
+      const auto values = load_shared<4 * together>(address_ + column_place(col) + field * spec.field_bytes + column_place(more + i % Run));
+#pragma unroll
+      for (int e = 0; e < together; ++e) columns[i % Run + e].reg[field] = values.reg[e];
+    }
+  }
+
+ private:
+  u32 address_;
+};
+
+/// Applies the rule to the run of sums that starts at (i, j).
+template <class Arithmetic, class Sums, class Residuals>
+TW_DEVICE auto apply_to_run(Sums& sums, int i, int j, const typename Arithmetic::Column* columns, Residuals residuals, const Scalars& scalars) {
+  decltype(+sums.at(0, 0)) run[Sums::run];
+#pragma unroll
+  for (int e = 0; e < Sums::run; ++e) run[e] = sums.at(i, j + e);
+  return Arithmetic::apply(run, columns, residuals, scalars);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,115 @@
+// Sizes of a `warpgroup` convolution. A block owns one tile of columns and walks down the rows. The input pixels
+// that a tile of rows needs, its patch, come into shared memory once and serve every tap.
+#pragma once
+
+#include "templates/spec/conv.cuh"
+#include "templates/spec/warpgroup.cuh"
+
+namespace tilewright {
+
+/// A patch is a list of slots, each a chunk of one pixel's channels.
+///
+/// The windows of consecutive rows start at rising pixels, so one row of the filter reads a run of them: a line.
+/// Lines overlap in a narrow image, and the patch is then one run. In a wide one they are kept apart. At a stride of
+/// 2, even and odd slots lie in separate planes, so that ldmatrix meets no bank conflict. A filter of one tap
+/// gathers just the pixels that it uses.
+struct PatchLayout {
+  constexpr PatchLayout(Geometry geometry, int tile_m, int chunk, int loading_threads)
+      : g(geometry), rows(tile_m), chunk_bytes(chunk), threads(loading_threads) {}
+
+  Geometry g;
+  int rows, chunk_bytes, threads;
+
+  // How much further than one stride a window moves when it wraps to the next row, and then to the next image.
+  i64 row_jump = i64{g.y.stride} * g.x.size - i64{g.x.outputs} * g.x.stride;
+  i64 image_jump = (g.y.size - i64{g.y.outputs} * g.y.stride) * g.x.size;
+  bool gathers = g.taps == 1;
+  bool rises = gathers || (g.x.stride + row_jump >= 0 && g.x.stride + row_jump + image_jump >= 0);
+  int line_pixels = gathers ? rows
+                            : int(min_of<i64>(i64{rows - 1} * g.x.stride + ceil_div(rows - 1, g.x.outputs) * max_of<i64>(row_jump, 0) +
+                                                  ceil_div(rows - 1, g.out_area) * max_of<i64>(image_jump, 0) + (g.x.filter - 1) * g.x.dilation + 1,
+                                              1 << 14));
+  int planes = !gathers && g.x.stride == 2 && g.x.size % 2 == 0 ? 2 : 1;
+  int lanes = power_of_two_in(chunk_bytes / word_bytes, 8);  // That load one slot.
+  int slots_per_pass = threads / lanes;
+  int line_step = g.y.filter == 1 ? 0 : g.y.dilation * g.x.size;
+  int apart_slots = round_up(line_pixels, slots_per_pass * planes);
+  bool lines_apart = line_step > apart_slots;
+  int line_slots = lines_apart ? apart_slots : line_step;
+  int plane_slots = round_up(ceil_div((g.y.filter - 1) * line_slots + line_pixels, planes), max_of(slots_per_pass, 8));
+  int slots = planes * plane_slots;
+  int bytes = slots * chunk_bytes;
+};
+
+struct PatchBasis {
+  GeometryBasis geometry;
+  int tile_m, tile_n;
+  int warpgroups;  // In a team, one below the other.
+  int teams;       // Each with its own tiles and its own ring of patches.
+  int blocks_per_sm, chunk_bytes, cluster_parts;
+  int patch_stages;
+  int weight_stages;  // If there is one for every group of taps, the weights are loaded only once.
+  EpilogueSpec epilogue;
+};
+
+/// The largest divisor of `value` that is at most `limit`, or 1.
+constexpr int largest_divisor(int value, int limit) {
+  int divisor = clamp_to(limit, 1, value);
+  while (value % divisor != 0) --divisor;
+  return divisor;
+}
+
+struct PatchSpec : PatchBasis {
+  constexpr explicit PatchSpec(PatchBasis basis) : PatchBasis(basis) {}
+
+  Geometry g{geometry};
+  int consumers = warpgroups * teams;
+  int threads = (consumers + 1) * warpgroup_threads;
+  int slabs = tile_m / warpgroups / slab_rows;
+  int col_tiles = g.groups * ceil_div(g.group_k, tile_n);
+  int chunks = g.segment_pitch / chunk_bytes / cluster_parts;  // Of one block.
+  PatchLayout patch{g, tile_m, chunk_bytes, teams > 2 ? warp_threads : 2 * warp_threads};
+
+  int column_run = longest_run(epilogue.out, tile_n);
+  bool staged = stages_output(epilogue);
+  // Unless it is staged, a piece is one run of each thread.
+  StoreSpec store{{.epilogue = epilogue,
+                   .threads = warpgroup_threads,
+                   .rows = slabs * slab_rows,
+                   .cols = tile_n,
+                   .piece_rows = staged ? slab_rows : slab_rows / 2,
+                   .piece_cols = staged ? tile_n : 4 * column_run,
+                   .row_run = 1,
+                   .by_tma = false}};
+
+  // The taps of a group are multiplied together, while the fragments of the next group are loaded.
+  RegisterBudget registers{consumers, blocks_per_sm};
+  int widening = g.type == Type::u4 ? 2 : 1;
+  int tap_row_bytes = chunk_bytes * widening;
+  int tap_steps = tap_row_bytes / wgmma_step_bytes;
+  int residual_registers = epilogue.residual && !staged ? slabs * tile_n * bits_of(epilogue.out) / 64 : 0;
+  int spare_registers = registers.consumer - slabs * tile_n / 2 - residual_registers - 40;
+  int group_taps = largest_divisor(g.taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
+  int tap_groups = g.taps / group_taps;
+  int fragment_registers = min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
+  int column_registers = store.column_fields * tile_n / 4;
+  bool keeps_columns = fragment_registers + column_registers <= spare_registers;
+  bool fits_registers = max_of(fragment_registers, store.column_fields * column_run - 16) <= spare_registers;
+  bool resident = weight_stages == chunks * tap_groups;
+
+  // Shared memory: weights, patches, each consumer's staging buffer or inbox, each consumer's columns, a line of
+  // padding for taps outside the image, and the barriers of the weights, the patches and the inboxes.
+  int tap_bytes = tile_n * tap_row_bytes;
+  int weight_stage_bytes = group_taps * tap_bytes;
+  int patches_offset = weight_stages * weight_stage_bytes;
+  int buffers_offset = patches_offset + teams * patch_stages * patch.bytes;
+  int buffer_bytes = staged ? store.piece_bytes : cluster_inbox_bytes(store, cluster_parts);
+  int columns_offset = buffers_offset + consumers * buffer_bytes;
+  int padding_offset = round_up(columns_offset + consumers * store.columns_bytes, 128);
+  int weight_barriers_offset = padding_offset + 128;
+  int patch_barriers_offset = weight_barriers_offset + 16 * weight_stages;
+  int inbox_barrier_offset = patch_barriers_offset + 16 * teams * patch_stages;
+  int shared_bytes = inbox_barrier_offset + 8;
+};
+
+}  // namespace tilewright
