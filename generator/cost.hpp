@@ -70,6 +70,7 @@ struct Tuning {
   double depthwise_load_cycles = 4;
   double depthwise_issue_cycles = 1.3;
   double depthwise_serial_cycles = 3;
+  double patch_raw_cycles = 16;
 };
 constexpr Tuning tuning;
 

@@ -61,7 +61,9 @@ PatchSpec patch_spec(const PatchConfig& kernel, const ConvCase& in) {
 Rejection reject_geometry(const ConvCase& in) {
   const Geometry& g = in.geometry;
   if (in.device.architecture != 90) return "needs sm_90";
-  if (g.depthwise || g.merges_taps || g.segment_pitch % wgmma_step_bytes != 0) return "needs more than 16 bytes of channels for each tap";
+  if (g.depthwise) return "is not for depthwise convolution";
+  if (g.merges_taps) return g.type == Type::u4 || g.depth_bytes > max_taps * wgmma_step_bytes ? Rejection("cannot merge these taps") : std::nullopt;
+  if (g.segment_pitch % wgmma_step_bytes != 0) return "needs more than 16 bytes of channels for each tap";
   if (g.align_bytes < async_align_bytes) return "needs pixels that are aligned to 4 bytes";
   if (g.taps > max_taps) return "needs a filter of at most 64 taps";
   return std::nullopt;
@@ -93,7 +95,7 @@ TensorMapRecipe weight_map(const PatchSpec& spec) {
 std::vector<Config> patch_configs(const ConvCase& in) {
   std::vector<Config> configs;
   if (reject_geometry(in)) return configs;
-  const int pitch = in.geometry.segment_pitch;
+  const int pitch = tap_pitch_of(in.geometry);
   // Short chunks are worth trying only if a patch is large, or if there are no long ones.
   const int shortest = std::min(largest_divisor(pitch / wgmma_step_bytes, 4) * wgmma_step_bytes, in.geometry.taps > 1 || in.conv.type == Type::u4 ? 32 : 64);
   for (const WarpgroupTile& tile : tiles) {
@@ -114,7 +116,7 @@ Rejection reject_kernel(const PatchConfig& kernel, const ConvCase& in) {
   if (Rejection reason = reject_geometry(in)) return reason;
   if (parts < 1 || parts > max_cluster_blocks) return "needs 1 to 8 parts";
   if (kernel.chunk_bytes < 1 || kernel.chunk_bytes > max_chunk_bytes || kernel.chunk_bytes % wgmma_step_bytes != 0 ||
-      g.segment_pitch % (kernel.chunk_bytes * parts) != 0) {
+      tap_pitch_of(g) % (kernel.chunk_bytes * parts) != 0) {
     return "cannot divide the channels into its chunks and parts";
   }
   if (parts > 1 && (kernel.tile.teams > 1 || stages_output(in.epilogue))) return "cannot sum in a cluster with teams or ragged rows";
@@ -135,14 +137,15 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
   const double tiles_per_block = std::ceil(double(ceil_div(in.rows, spec.tile_m)) / row_blocks(spec, in));
 
   // Per tile, in cycles. The epilogue barely overlaps with another team's wgmma.
-  const double slab_steps = spec.tile_m / double(slab_rows) * spec.chunks * spec.g.taps * spec.tap_steps;
-  const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) + tuning.patch_step_cycles);
+  const double slab_steps = spec.tile_m / double(slab_rows) * spec.chunks * spec.taps * spec.tap_steps;
+  const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) + tuning.patch_step_cycles +
+ (spec.g.merges_taps ? tuning.patch_raw_cycles : 0));
   const double instructions = (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) + (spec.staged ? 4 : 0);
   const double store = instructions * spec.tile_m * spec.tile_n / warpgroup_threads * (spec.keeps_columns ? 1 : tuning.patch_column_factor) /
                        std::min(spec.cluster_parts, spec.store.pieces);
   const double patch_bytes = double(spec.chunks) * spec.patch.bytes;
-  const double weight_bytes = double(spec.chunks) * spec.g.taps * spec.tap_bytes;
-  const double copies = patch_bytes / spec.g.align_bytes / spec.patch.threads * tuning.patch_copy_cycles;
+  const double weight_bytes = double(spec.chunks) * spec.taps * spec.tap_bytes;
+  const double copies = patch_bytes / (spec.g.merges_taps ? word_bytes : spec.g.align_bytes) / spec.patch.threads * tuning.patch_copy_cycles;
   const double alone = blend({math, spec.chunks * spec.tap_groups * tuning.patch_group_cycles, copies}) + store / spec.warpgroups * tuning.patch_store_cycles;
 
   const double waits = std::max(double(spec.chunks) / spec.patch_stages, spec.resident ? 0 : spec.chunks * spec.tap_groups / (spec.weight_stages - 1.0));

@@ -39,15 +39,10 @@ class WindowLoader {
     const u64 window = input_ + i64{corner.pixel} * pixel_step + images_[pass] * (i64{g.in_area} * (g.pixel_bytes - pixel_step));
     const i64 tap = (i64{down} * g.x.size + across) * pixel_step + g.channel_offset(group_ * g.group_bytes + byte, g.in_area);
 
-    int first = 0;
-    int end = g.segment_bytes;
-    if constexpr (g.merges_taps && g.padded) {
-      first = clamp_to(-corner.x, 0, g.x.filter) * g.pixel_bytes;
-      end = clamp_to(g.x.size - corner.x, 0, g.x.filter) * g.pixel_bytes;
-    }
+    const int end = g.merges_taps ? g.window_end(corner.x) : g.segment_bytes;
     const bool inside = segment < g.segments && g.inside(corner.y + down, g.merges_taps ? 0 : corner.x + across);
     const int bytes = g.segment_bytes == g.segment_pitch && !g.merges_taps ? word_bytes : bytes_in_word<1>(end - byte);
-    return {.address = window + tap, .bytes = inside ? bytes : 0, .first = g.merges_taps ? max_of(first - byte, 0) : 0,
+    return {.address = window + tap, .bytes = inside ? bytes : 0, .first = g.merges_taps ? max_of(g.window_start(corner.x) - byte, 0) : 0,
             .fill = g.padded ? padding_ : 0};
   }
 

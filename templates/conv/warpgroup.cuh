@@ -3,7 +3,8 @@
 #pragma once
 
 #include "templates/conv/output.cuh"
-#include "templates/conv/patch.cuh"
+#include "templates/conv/raw_patch.cuh"
+#include "templates/conv/slot_patch.cuh"
 #include "templates/ptx/wgmma.cuh"
 #include "templates/warpgroup/cluster_sum.cuh"
 #include "templates/warpgroup/descriptor.cuh"
@@ -21,6 +22,7 @@ class WarpgroupConv {
     static constexpr StoreSpec value = spec.store;
   };
   using Sums = WarpgroupSums<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run>;
+  using Patch = Either<K::geometry.merges_taps, RawPatch<K>, SlotPatch<K>>;
   using WeightTile = SharedTile<spec.tile_n, spec.tap_row_bytes>;
   using PatchRing = Ring<spec.patch_stages, 1>;
   using WeightRing = Ring<spec.weight_stages, 1>;
@@ -80,7 +82,7 @@ class WarpgroupConv {
 
   /// Packed weights do not depend on the previous kernel, so they load while it still runs.
   TW_DEVICE void load_weights() const {
-    constexpr int tap_pitch = K::geometry.segment_pitch * spec.widening;
+    constexpr int tap_pitch = spec.tap_pitch * spec.widening;
     const int column_block = int(group() * K::geometry.group_k + first_col()) / (4 * spec.column_run);
     const u32 end_row = spec.resident ? first_row(0) + 1 : shape_.rows;
     WeightRing ring = weight_ring();
@@ -110,7 +112,7 @@ class WarpgroupConv {
       for (int chunk = 0; chunk < spec.chunks; ++chunk, ring.next()) {
         ring.wait_until_empty();
         // Were the thread's number known to be constant, every address would be kept, in registers that are not there.
-        load_patch<K>(patch(team, ring.slot()), parameters_.input, shape_, opaque(row), group(), chunk_byte(chunk),
+        Patch::load(patch(team, ring.slot()), parameters_.input, shape_, opaque(row), group(), chunk_byte(chunk),
                       opaque(threadIdx.x) % spec.patch.threads);
         arrive_after_copies(ring.full_barrier());
       }
@@ -156,10 +158,10 @@ class WarpgroupConv {
   }
 
   TW_DEVICE void multiply(Sums& sums, PatchRing& patches, WeightRing& ring, u32 team, u32 row, u32 own_row) const {
-    PatchRow<K> rows[spec.slabs];
+    Patch rows[spec.slabs];
 #pragma unroll
     for (int slab = 0; slab < spec.slabs; ++slab) {
-      rows[slab] = {row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16 + threadIdx.x % 16, shape_.rows};
+      rows[slab] = {parameters_.input, row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16, shape_.rows};
     }
     const bool awaits_weights = !spec.resident || row == first_row(team);
     if constexpr (spec.resident) ring = weight_ring();
@@ -173,7 +175,7 @@ class WarpgroupConv {
         Word fragments[spec.group_taps * spec.slabs][spec.tap_steps];
 #pragma unroll
         for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
-          rows[i % spec.slabs].load(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
+          rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset, padding_of<type>(parameters_.epilogue.scalars),
                                     taps * spec.group_taps + i / spec.slabs);
         }
         if (awaits_weights) ring.wait_until_full();

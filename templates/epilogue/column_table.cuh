@@ -56,12 +56,12 @@ class ColumnTable {
   u32 address_;
 };
 
-/// Applies the rule to the run of sums that starts at (i, j).
-template <class Arithmetic, class Sums, class Residuals>
+/// Applies the rule to `Count` neighbouring sums from (i, j).
+template <class Arithmetic, int Count, class Sums, class Residuals>
 TW_DEVICE auto apply_to_run(Sums& sums, int i, int j, const typename Arithmetic::Column* columns, Residuals residuals, const Scalars& scalars) {
-  decltype(+sums.at(0, 0)) run[Sums::run];
+  decltype(+sums.at(0, 0)) run[Count];
 #pragma unroll
-  for (int e = 0; e < Sums::run; ++e) run[e] = sums.at(i, j + e);
+  for (int e = 0; e < Count; ++e) run[e] = sums.at(i, j + e);
   return Arithmetic::apply(run, columns, residuals, scalars);
 }
 

@@ -33,21 +33,30 @@ class DirectStore {
     for (int piece = 0; piece < Sums::rows * runs && spec.residual; ++piece) {
       Span span = where(piece / runs, piece % runs * Sums::run);
       span.exists = span.exists && piece % Owners == owner;
-      residuals_[piece] = load_pieces<run_bytes, spec.align_bytes>(arguments_.residual, span);
+      values_[piece] = load_pieces<run_bytes, spec.align_bytes>(arguments_.residual, span);
     }
   }
 
   template <int Owners, class Where>
   TW_DEVICE void finish(Sums& sums, Where where, u32 owner) {
+    // Taking a long run in parts halves the registers that its columns need.
+    constexpr int part = min_of(Sums::run, 8);
+    constexpr int part_registers = ceil_div(packed_bytes(spec.out, part), 4);
 #pragma unroll
-    for (int j = 0; j < Sums::cols; j += Sums::run) {
-      if constexpr (!Keep) table_.template read<Sums::run>(columns_ + j, sums.first_col, Sums::col(j));
+    for (int j = 0; j < Sums::cols; j += part) {
+      if constexpr (!Keep) table_.template read<part>(columns_ + j, sums.first_col, Sums::col(j));
 #pragma unroll
       for (int i = 0; i < Sums::rows; ++i) {
         const int piece = i * runs + j / Sums::run;
         if (piece % Owners != owner) continue;
-        const auto results = apply_to_run<typename Table::Arithmetic>(sums, i, j, columns_ + j, residuals_[piece], arguments_.scalars);
-        store_pieces<spec.align_bytes>(arguments_.out, where(i, j), results);
+        u32* const own = values_[piece].reg + j % Sums::run / part * part_registers;
+        Packed<spec.out, part> values;
+#pragma unroll
+        for (int r = 0; r < part_registers; ++r) values.reg[r] = spec.residual ? own[r] : 0;
+        values = apply_to_run<typename Table::Arithmetic, part>(sums, i, j, columns_ + j, values, arguments_.scalars);
+#pragma unroll
+        for (int r = 0; r < part_registers; ++r) own[r] = values.reg[r];
+        if ((j + part) % Sums::run == 0) store_pieces<spec.align_bytes>(arguments_.out, where(i, j + part - Sums::run), values_[piece]);
       }
     }
   }
@@ -56,7 +65,7 @@ class DirectStore {
   const EpilogueArguments& arguments_;
   Table table_;
   typename Table::Column columns_[Sums::cols] = {};
-  Bits<run_bytes> residuals_[Sums::rows * runs] = {};
+  Bits<run_bytes> values_[Sums::rows * runs] = {};  // Residuals, until results replace them.
 };
 
 /// The same for a thread that works alone, on four neighbouring columns. `E::value` is an EpilogueSpec.

@@ -89,7 +89,7 @@ class TileStore {
         }
 #pragma unroll
         for (int j = 0; j < batch; j += run) {
-          store_shared(place(j), apply_to_run<typename Table::Arithmetic>(sums, down * rows + i, across * cols + first + j, columns + j,
+          store_shared(place(j), apply_to_run<typename Table::Arithmetic, run>(sums, down * rows + i, across * cols + first + j, columns + j,
                                                                           residuals[j / run], arguments_.scalars));
         }
       }

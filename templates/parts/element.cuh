@@ -5,16 +5,8 @@
 
 namespace tilewright {
 
-template <bool Float>
-struct NumberOf {
-  using type = float;
-};
-template <>
-struct NumberOf<false> {
-  using type = int;
-};
 template <Type T>
-using Number = typename NumberOf<is_float(T)>::type;
+using Number = Either<is_float(T), float, int>;
 
 template <Type T, int Count>
 using Packed = Bits<packed_bytes(T, Count)>;

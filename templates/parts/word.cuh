@@ -23,6 +23,9 @@ TW_DEVICE int bytes_in_word(int elements_left) {
   return clamp_to(elements_left, 0, word_bytes / ElementBytes) * ElementBytes;
 }
 
+/// A mask of a register's first `count` bytes. Any count is allowed.
+TW_DEVICE u32 bytes_below(int count) { return count <= 0 ? 0 : __funnelshift_lc(~0U, 0, count * 8); }
+
 /// How far `address`, a multiple of `Align`, lies past the start of a word.
 template <int Align>
 TW_DEVICE u32 skip_of(u64 address) {
@@ -59,8 +62,7 @@ class PendingWord {
     Word word = shift_words<Align>(low_, high_, skip_of<Align>(span.skip));
     #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const auto below = [&](int byte) { return byte == 0 ? 0 : __funnelshift_lc(~0U, 0, max_of(byte - 4 * i, 0) * 8); };
-      const u32 present = __funnelshift_lc(~0U, 0, max_of(span.bytes - 4 * i, 0) * 8) & ~below(span.first);
+      const u32 present = bytes_below(span.bytes - 4 * i) & ~bytes_below(span.first - 4 * i);
       word.reg[i] = (word.reg[i] & present) | (span.fill & ~present);
     }
     return word;

@@ -18,6 +18,18 @@ constexpr int word_bytes = 16;  // The widest access of one thread. "Word" alway
 
 constexpr int async_align_bytes = 4;  // cp.async moves 4, 8 or 16 aligned bytes.
 
+/// NVRTC has no <type_traits>.
+template <bool First, class A, class B>
+struct Choose {
+  using Chosen = A;
+};
+template <class A, class B>
+struct Choose<false, A, B> {
+  using Chosen = B;
+};
+template <bool First, class A, class B>
+using Either = typename Choose<First, A, B>::Chosen;
+
 /// Raw data in registers.
 template <int Bytes>
 struct Bits {

@@ -73,6 +73,10 @@ struct Geometry : GeometryBasis {
 
   constexpr bool inside(int row, int col) const { return !padded || (u32(row) < u32(y.size) && u32(col) < u32(x.size)); }
 
+  // The bytes of a merged segment that lie inside the image, for a window that starts at column `left`.
+  constexpr int window_start(int left) const { return padded ? clamp_to(-left, 0, x.filter) * pixel_bytes : 0; }
+  constexpr int window_end(int left) const { return padded ? clamp_to(x.size - left, 0, x.filter) * pixel_bytes : segment_bytes; }
+
   // A byte of a tensor is at pixel_offset() + channel_offset(). Its images have `area` pixels of `bytes` bytes.
   constexpr i64 pixel_offset(int pixel, int area, int bytes) const {
     if (layout == Layout::nhwc) return i64{pixel} * bytes;

@@ -38,7 +38,13 @@ struct PatchLayout {
   int line_slots = lines_apart ? apart_slots : line_step;
   int plane_slots = round_up(ceil_div((g.y.filter - 1) * line_slots + line_pixels, planes), max_of(slots_per_pass, 8));
   int slots = planes * plane_slots;
-  int bytes = slots * chunk_bytes;
+
+  // Where taps are merged, the patch is raw bytes instead. Lines that are kept apart start as far into a word as
+  // they do in the input, with room to read a little past either end.
+  i64 raw_line_step = i64{line_step} * g.pixel_bytes;
+  int raw_line_bytes = round_up(line_pixels * min_of(g.pixel_bytes, 32) + 4 * word_bytes, word_bytes);
+  int raw_line_pitch = int(line_step == 0 ? raw_line_bytes : min_of<i64>(raw_line_step, raw_line_bytes + raw_line_step % word_bytes));
+  int bytes = g.merges_taps ? round_up((g.y.filter - 1) * raw_line_pitch + raw_line_bytes, threads * word_bytes) : slots * chunk_bytes;
 };
 
 struct PatchBasis {
@@ -51,6 +57,9 @@ struct PatchBasis {
   int weight_stages;  // If there is one for every group of taps, the weights are loaded only once.
   EpilogueSpec epilogue;
 };
+
+/// The bytes of the summed dimension that the schedule takes as one tap.
+constexpr int tap_pitch_of(const Geometry& g) { return g.merges_taps ? wgmma_step_bytes : g.segment_pitch; }
 
 /// The largest divisor of `value` that is at most `limit`, or 1.
 constexpr int largest_divisor(int value, int limit) {
@@ -67,7 +76,9 @@ struct PatchSpec : PatchBasis {
   int threads = (consumers + 1) * warpgroup_threads;
   int slabs = tile_m / warpgroups / slab_rows;
   int col_tiles = g.groups * ceil_div(g.group_k, tile_n);
-  int chunks = g.segment_pitch / chunk_bytes / cluster_parts;  // Of one block.
+  int taps = g.merges_taps ? ceil_div(g.depth_bytes, wgmma_step_bytes) : g.taps;
+  int tap_pitch = tap_pitch_of(g);
+  int chunks = tap_pitch / chunk_bytes / cluster_parts;  // Of one block.
   PatchLayout patch{g, tile_m, chunk_bytes, teams > 2 ? warp_threads : 2 * warp_threads};
 
   int column_run = longest_run(epilogue.out, tile_n);
@@ -88,13 +99,13 @@ struct PatchSpec : PatchBasis {
   int tap_row_bytes = chunk_bytes * widening;
   int tap_steps = tap_row_bytes / wgmma_step_bytes;
   int residual_registers = epilogue.residual && !staged ? slabs * tile_n * bits_of(epilogue.out) / 64 : 0;
-  int spare_registers = registers.consumer - slabs * tile_n / 2 - residual_registers - 40;
-  int group_taps = largest_divisor(g.taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
-  int tap_groups = g.taps / group_taps;
+  int spare_registers = registers.consumer - slabs * tile_n / 2 - residual_registers - (g.merges_taps ? 40 + 12 * slabs : 40);
+  int group_taps = largest_divisor(taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
+  int tap_groups = taps / group_taps;
   int fragment_registers = min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
   int column_registers = store.column_fields * tile_n / 4;
   bool keeps_columns = fragment_registers + column_registers <= spare_registers;
-  bool fits_registers = max_of(fragment_registers, store.column_fields * column_run - 16) <= spare_registers;
+  bool fits_registers = max_of(fragment_registers, store.column_fields * 8) <= spare_registers;
   bool resident = weight_stages == chunks * tap_groups;
 
   // Shared memory: weights, patches, each consumer's staging buffer or inbox, each consumer's columns, a line of

@@ -89,6 +89,8 @@ TEST_F(Kernels, EveryConvolutionTile) {
   }
   for (const char* words : {"type=s8 n=70 h=28 w=28 c=128 k=272 filter=3 pad=1 bias=true activation=relu",
                             "type=u4 n=90 h=28 w=28 c=256 k=192 filter=3 stride=2 pad=1 layout=nchw64 residual=true",
+                            "type=u8 n=9 h=99 w=101 c=3 k=48 filter=7 stride=2 pad=3 align=1",
+                            "type=f16 n=2 h=9 w=700 c=3 k=40 filter=3 pad=1 dilation=2,1",
                             "type=s8 n=1 h=9 w=7 c=768 k=144 filter=3 pad=1 residual=true intermediate=true",
                             "type=bf16 n=9 h=63 w=150 c=72 k=96 filter=2,3 dilation=3 pad=3,1,0,4 bias=true residual=true",
                             "type=u8 n=200 h=29 w=29 c=512 k=264 filter=1 stride=2 out=f16 bias=true activation=silu"}) {

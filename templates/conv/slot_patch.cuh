@@ -7,12 +7,14 @@
 
 namespace tilewright {
 
+/// An instance is the row that one lane reads for ldmatrix.
 template <class K>
-using PatchTile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
+class SlotPatch {
+  using Tile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
 
+ public:
 /// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of `group`.
-template <class K>
-TW_DEVICE void load_patch(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte, u32 thread) {
+static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte, u32 thread) {
   constexpr Geometry g = K::geometry;
   constexpr PatchLayout layout = K::spec.patch;
   const u32 own_slot = thread / layout.lanes;
@@ -30,26 +32,21 @@ TW_DEVICE void load_patch(u32 patch, u64 input, const ConvShape& shape, u32 firs
       const u32 byte = first_byte + own_byte + more;
       const u64 address = input + g.channel_offset(group * g.group_bytes + byte, g.in_area) + g.pixel_offset(pixel, g.in_area, g.pixel_bytes);
       const int bytes = g.segment_bytes == g.segment_pitch ? word_bytes : bytes_in_word<1>(g.segment_bytes - int(byte));
-      copy_word_async<g.align_bytes>(patch + PatchTile<K>::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
+      copy_word_async<g.align_bytes>(patch + Tile::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
     }
   }
 }
 
-/// The row that one lane reads for ldmatrix.
-template <class K>
-class PatchRow {
-  using Tile = PatchTile<K>;
-
- public:
-  PatchRow() = default;
-  TW_DEVICE PatchRow(u32 first_row, u32 row, int rows) {
+  SlotPatch() = default;
+  TW_DEVICE SlotPatch(u64 /*input*/, u32 first_row, u32 warp_row, int rows) {
+    const u32 row = warp_row + threadIdx.x % 16;
     constexpr Geometry g = K::geometry;
     corner_ = g.corner(min_of<u32>(first_row + row, rows - 1));
     slot_ = K::spec.patch.gathers ? row : u32(corner_.pixel - g.corner(first_row).pixel) / K::spec.patch.planes;
   }
 
-  /// A tap outside the image reads the line at `padding` instead, on the banks that it would have used.
-  TW_DEVICE void load(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding, int tap) const {
+  /// A tap outside the image reads `padding_line` instead, on the banks that it would have used.
+  TW_DEVICE void read(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding_line, u32 /*padding*/, int tap) const {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const int down = tap / g.x.filter;
@@ -61,7 +58,7 @@ class PatchRow {
 #pragma unroll
     for (int step = 0; step < layout.chunk_bytes / wgmma_step_bytes; ++step) {
       const u32 byte = step * wgmma_step_bytes;
-      const u32 panel = inside ? patch + offset + byte / Tile::pitch * Tile::panel_bytes : padding + offset % 128;
+      const u32 panel = inside ? patch + offset + byte / Tile::pitch * Tile::panel_bytes : padding_line + offset % 128;
       const Word loaded = load_matrices<false>(panel ^ (byte % Tile::pitch));
       if constexpr (g.type == Type::u4) {
 #pragma unroll

@@ -1,0 +1,71 @@
+// The patch of a convolution with few channels, whose pixels do not start on words: the input's bytes as they lie.
+// A "tap" here is 32 bytes of the summed dimension. See PatchLayout.
+#pragma once
+
+#include "templates/parts/word.cuh"
+#include "templates/spec/patch.cuh"
+
+namespace tilewright {
+
+/// The same interface as SlotPatch. An instance is the two rows that one lane holds of a fragment.
+template <class K>
+class RawPatch {
+ public:
+  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 /*group*/, u32 /*first_byte*/, u32 thread) {
+    constexpr Geometry g = K::geometry;
+    constexpr PatchLayout layout = K::spec.patch;
+    const u64 first_word = start_of(input, first_row) & ~u64{word_bytes - 1};
+    const u64 input_word = input & ~u64{word_bytes - 1};
+    const u64 input_bytes = input - input_word + u64(shape.pixels) * g.pixel_bytes;
+#pragma unroll
+    for (int first = 0; first < layout.bytes; first += layout.threads * word_bytes) {
+      const u32 byte = first + thread * word_bytes;
+      const u32 line = min_of<u32>((byte + word_bytes - 1) / layout.raw_line_pitch, g.y.filter - 1);
+      const u64 address = first_word + byte + line * (layout.raw_line_step - layout.raw_line_pitch);
+      copy_word_async<word_bytes>(patch + byte, {address, word_bytes, address - input_word < input_bytes});
+    }
+  }
+
+  RawPatch() = default;
+  TW_DEVICE RawPatch(u64 input, u32 first_row, u32 warp_row, int rows) {
+    constexpr Geometry g = K::geometry;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      corners_[h] = g.corner(min_of<u32>(first_row + warp_row + 8 * h + threadIdx.x % warp_threads / 4, rows - 1));
+      places_[h] = skip_of<g.align_bytes>(start_of(input, first_row)) + (corners_[h].pixel - g.corner(first_row).pixel) * g.pixel_bytes + threadIdx.x % 4 * 4;
+    }
+  }
+
+  TW_DEVICE void read(Word (&fragments)[1], u32 patch, u32 /*padding_line*/, u32 padding, int tap) const {
+    constexpr Geometry g = K::geometry;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int h = i % 2;
+      const int line = (2 * tap + i / 2) * word_bytes / g.segment_pitch;
+      const int byte = (2 * tap + i / 2) * word_bytes % g.segment_pitch;
+      u32& reg = fragments[0].reg[i];
+      reg = 0;
+      if (line >= g.segments || byte >= g.segment_bytes) continue;
+      const int further = line * K::spec.patch.raw_line_pitch + byte;
+      const u32 place = places_[h] + further % 4;
+      const u32 address = patch + place / 4 * 4 + further / 4 * 4;
+      reg = load_shared<4>(address).reg[0];
+      if constexpr (g.align_bytes < 4) reg = __funnelshift_r(reg, load_shared<4>(address + 4).reg[0], place * 8);
+      const int own_byte = byte + int(threadIdx.x % 4) * 4;
+      const u32 inside = bytes_below(g.window_end(corners_[h].x) - own_byte) & ~bytes_below(g.window_start(corners_[h].x) - own_byte);
+      const u32 present = g.inside(corners_[h].y + line * g.y.dilation, 0) ? inside : 0;
+      reg = (reg & present) | (padding & ~present);
+    }
+  }
+
+ private:
+  static TW_DEVICE u64 start_of(u64 input, u32 row) {
+    constexpr Geometry g = K::geometry;
+    return input + i64{g.corner(row).pixel} * g.pixel_bytes;
+  }
+
+  Corner corners_[2];
+  u32 places_[2];
+};
+
+}  // namespace tilewright
