@@ -15,7 +15,8 @@ void check(cublasStatus_t status) {
 }
 
 template <class Handle, class... Parameters, class... Arguments>
-std::shared_ptr<Handle> make(cublasStatus_t (*create)(Handle**, Parameters...), cublasStatus_t (*destroy)(Handle*), Arguments... arguments) {
+std::shared_ptr<Handle> make(cublasStatus_t (*create)(Handle**, Parameters...), cublasStatus_t (*destroy)(Handle*),
+                             Arguments... arguments) {
   Handle* handle = nullptr;
   check(create(&handle, arguments...));
   return {handle, destroy};
@@ -36,16 +37,21 @@ auto layout_of(const Matrix& matrix, Type type, i64 batch) {
   auto layout = make(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, data_type(type), matrix.cols, matrix.rows,
                      matrix.strides.row_bytes / matrix.element_bytes);
   set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int(batch));
-  set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.strides.batch_bytes / matrix.element_bytes);
+  set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+      matrix.strides.batch_bytes / matrix.element_bytes);
   return layout;
 }
 
 auto operation_of(const Gemm& gemm) {
-  const cublasComputeType_t compute = gemm.type == Type::s8 ? CUBLAS_COMPUTE_32I : gemm.math == Math::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const cublasComputeType_t compute = gemm.type == Type::s8     ? CUBLAS_COMPUTE_32I
+                                      : gemm.math == Math::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                : CUBLAS_COMPUTE_32F;
   auto operation = make(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, compute, data_type(sum_type(gemm.type)));
   set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, gemm.trans_b ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, gemm.trans_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-  const int activation = gemm.activation == Activation::relu ? CUBLASLT_EPILOGUE_RELU : gemm.activation == Activation::gelu ? CUBLASLT_EPILOGUE_GELU : 0;
+  const int activation = gemm.activation == Activation::relu   ? CUBLASLT_EPILOGUE_RELU
+                         : gemm.activation == Activation::gelu ? CUBLASLT_EPILOGUE_GELU
+                                                               : 0;
   const int epilogue = activation | (gemm.bias ? CUBLASLT_EPILOGUE_BIAS : 0);
   if (epilogue != 0) set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
   return operation;
@@ -54,7 +60,9 @@ auto operation_of(const Gemm& gemm) {
 /// One for each of the library's heuristics.
 std::vector<PeerRun> runs_for(const Gemm& gemm) {
   const EpilogueProblem epilogue = epilogue_problem(gemm);
-  if (is_empty(gemm) || epilogue.rule() == Rule::requantize || gemm.activation == Activation::relu6 || gemm.activation == Activation::silu) return {};
+  if (is_empty(gemm) || epilogue.rule() == Rule::requantize || gemm.activation == Activation::relu6 ||
+      gemm.activation == Activation::silu)
+    return {};
   static const auto library = make(cublasLtCreate, cublasLtDestroy);
   const auto operation = operation_of(gemm);
   const auto a = layout_of(matrix_a(gemm), gemm.type, gemm.batch);
@@ -80,9 +88,9 @@ std::vector<PeerRun> runs_for(const Gemm& gemm) {
     runs.emplace_back([=](const Bindings& bindings, Stream stream) {
       const auto at = [&](Slot slot) { return reinterpret_cast<void*>(bindings[slot]); };
       if (gemm.bias) set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, at(Slot::bias));
-      check(cublasLtMatmul(library.get(), operation.get(), &one, at(Slot::weights), b.get(), at(Slot::input), a.get(), &beta,
-                           at(gemm.residual ? Slot::residual : Slot::output), c.get(), at(Slot::output), c.get(), &heuristic.algo,
-                           at(Slot::workspace), peer_workspace_bytes, stream));
+      check(cublasLtMatmul(library.get(), operation.get(), &one, at(Slot::weights), b.get(), at(Slot::input), a.get(),
+                           &beta, at(gemm.residual ? Slot::residual : Slot::output), c.get(), at(Slot::output), c.get(),
+                           &heuristic.algo, at(Slot::workspace), peer_workspace_bytes, stream));
     });
   }
   return runs;

@@ -43,7 +43,9 @@ class Descriptor {
     check(cudnnBackendSetAttribute(get(), name, type, 1, &value));
     return *this;
   }
-  Descriptor& sizes(cudnnBackendAttributeName_t name, const std::vector<std::int64_t>& values) { return list(name, CUDNN_TYPE_INT64, values); }
+  Descriptor& sizes(cudnnBackendAttributeName_t name, const std::vector<std::int64_t>& values) {
+    return list(name, CUDNN_TYPE_INT64, values);
+  }
   Descriptor& link(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& others) {
     parts_.insert(parts_.end(), others.begin(), others.end());
     return list(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles_of(others));
@@ -54,7 +56,8 @@ class Descriptor {
   }
 
   /// Up to `most` descriptors of an attribute.
-  std::vector<Descriptor> fetch(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type, std::int64_t most) const {
+  std::vector<Descriptor> fetch(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                                std::int64_t most) const {
     std::vector<Descriptor> results;
     while (std::ssize(results) < most) results.emplace_back(type).parts_.push_back(*this);
     std::vector<void*> handles = handles_of(results);
@@ -69,7 +72,8 @@ class Descriptor {
  private:
   static std::vector<void*> handles_of(const std::vector<Descriptor>& descriptors) {
     std::vector<void*> handles(descriptors.size());
-    std::transform(descriptors.begin(), descriptors.end(), handles.begin(), [](const Descriptor& each) { return each.get(); });
+    std::transform(descriptors.begin(), descriptors.end(), handles.begin(),
+                   [](const Descriptor& each) { return each.get(); });
     return handles;
   }
 
@@ -82,32 +86,42 @@ class Graph {
  public:
   Graph(const Conv2d& conv, bool fused, cudnnHandle_t handle) : conv_(conv), outputs_(output_size(conv)) {
     const bool floats = is_float(conv.type);
-    const cudnnDataType_t type = conv.type == Type::f16 ? CUDNN_DATA_HALF : floats ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_INT8;
+    const cudnnDataType_t type = conv.type == Type::f16 ? CUDNN_DATA_HALF
+                                 : floats               ? CUDNN_DATA_BFLOAT16
+                                                        : CUDNN_DATA_INT8;
     const cudnnDataType_t sum = floats ? CUDNN_DATA_FLOAT : CUDNN_DATA_INT32;
     const std::array<std::int64_t, 4> out_shape{conv.n, conv.k, outputs_.h, outputs_.w};
     std::vector<std::pair<cudnnPointwiseMode_t, std::optional<Descriptor>>> steps;
-    if (fused && !floats) steps.emplace_back(CUDNN_POINTWISE_MUL, tensor(Slot::channels, CUDNN_DATA_FLOAT, {1, conv.k, 1, 1}));
-    if (fused && conv.bias) steps.emplace_back(CUDNN_POINTWISE_ADD, tensor(Slot::bias, floats ? type : CUDNN_DATA_FLOAT, {1, conv.k, 1, 1}));
+    if (fused && !floats)
+      steps.emplace_back(CUDNN_POINTWISE_MUL, tensor(Slot::channels, CUDNN_DATA_FLOAT, {1, conv.k, 1, 1}));
+    if (fused && conv.bias)
+      steps.emplace_back(CUDNN_POINTWISE_ADD, tensor(Slot::bias, floats ? type : CUDNN_DATA_FLOAT, {1, conv.k, 1, 1}));
     if (fused && conv.residual) steps.emplace_back(CUDNN_POINTWISE_ADD, tensor(Slot::residual, type, out_shape));
     if (fused && conv.activation != Activation::none) steps.emplace_back(CUDNN_POINTWISE_RELU_FWD, std::nullopt);
 
     const auto result = [&](std::size_t step) {
-      return step == steps.size() ? tensor(Slot::output, type, out_shape) : describe(100 + std::int64_t(step), step == 0 ? sum : CUDNN_DATA_FLOAT, out_shape, true);
+      return step == steps.size()
+                 ? tensor(Slot::output, type, out_shape)
+                 : describe(100 + std::int64_t(step), step == 0 ? sum : CUDNN_DATA_FLOAT, out_shape, true);
     };
     Descriptor last = result(0);
     std::vector<Descriptor> operations{convolution(type, sum, last)};
     for (const auto& [mode, operand] : steps) {
       Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-      operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                                                        .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                                                                        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                                                        .finish()})
+      operation
+          .link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
+                {Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                     .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                     .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                     .finish()})
           .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {last});
       if (operand) operation.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {*operand});
       last = result(operations.size());
       operations.push_back(operation.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {last}).finish());
     }
-    descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle).link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).finish();
+    descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+        .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+        .finish();
   }
 
   Descriptor descriptor{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
@@ -115,7 +129,8 @@ class Graph {
 
  private:
   /// `shape` is n, c, h, w; the layout is nhwc.
-  static Descriptor describe(std::int64_t id, cudnnDataType_t type, std::array<std::int64_t, 4> shape, bool is_virtual) {
+  static Descriptor describe(std::int64_t id, cudnnDataType_t type, std::array<std::int64_t, 4> shape,
+                             bool is_virtual) {
     return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
         .sizes(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape.begin(), shape.end()})
@@ -131,18 +146,21 @@ class Graph {
   }
 
   Descriptor convolution(cudnnDataType_t type, cudnnDataType_t sum, const Descriptor& result) {
-    const Descriptor window = Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sum)
-                                  .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-                                  .sizes(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
-                                  .sizes(CUDNN_ATTR_CONVOLUTION_DILATIONS, {conv_.dilation.h, conv_.dilation.w})
-                                  .sizes(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {conv_.stride.h, conv_.stride.w})
-                                  .sizes(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {conv_.pad.front.h, conv_.pad.front.w})
-                                  .sizes(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {conv_.pad.back.h, conv_.pad.back.w})
-                                  .finish();
+    const Descriptor window =
+        Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sum)
+            .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+            .sizes(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
+            .sizes(CUDNN_ATTR_CONVOLUTION_DILATIONS, {conv_.dilation.h, conv_.dilation.w})
+            .sizes(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {conv_.stride.h, conv_.stride.w})
+            .sizes(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {conv_.pad.front.h, conv_.pad.front.w})
+            .sizes(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {conv_.pad.back.h, conv_.pad.back.w})
+            .finish();
     return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-        .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, {tensor(Slot::input, type, {conv_.n, conv_.c, conv_.h, conv_.w})})
-        .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {tensor(Slot::weights, type, {conv_.k, conv_.c / conv_.groups, conv_.filter.h, conv_.filter.w})})
+        .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+              {tensor(Slot::input, type, {conv_.n, conv_.c, conv_.h, conv_.w})})
+        .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+              {tensor(Slot::weights, type, {conv_.k, conv_.c / conv_.groups, conv_.filter.h, conv_.filter.w})})
         .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {result})
         .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {window})
         .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
@@ -158,11 +176,12 @@ std::vector<Descriptor> engine_configs(const Graph& graph) {
   std::vector<Descriptor> configs;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
     try {
-      const std::vector<Descriptor> more = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                               .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph.descriptor})
-                                               .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
-                                               .finish()
-                                               .fetch(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, configs_per_heuristic);
+      const std::vector<Descriptor> more =
+          Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+              .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph.descriptor})
+              .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+              .finish()
+              .fetch(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, configs_per_heuristic);
       configs.insert(configs.end(), more.begin(), more.end());
     } catch (const Error&) {
       continue;  // This heuristic has nothing for the graph.
@@ -177,12 +196,14 @@ PeerRun make_run(const Descriptor& config, const std::vector<std::int64_t>& ids,
                               .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {config})
                               .finish();
   std::int64_t workspace_bytes = 0;
-  check(cudnnBackendGetAttribute(plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, nullptr, &workspace_bytes));
+  check(cudnnBackendGetAttribute(plan.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, nullptr,
+                                 &workspace_bytes));
   if (workspace_bytes > peer_workspace_bytes) fail("the engine needs too much workspace");
   return [=](const Bindings& bindings, Stream stream) {
     std::vector<u64> pointers(ids.size());
     // The values do not matter, so the table of channels stands in for a quantized bias too.
-    std::transform(ids.begin(), ids.end(), pointers.begin(), [&](std::int64_t id) { return bindings[bindings[Slot(id)] == 0 ? Slot::channels : Slot(id)]; });
+    std::transform(ids.begin(), ids.end(), pointers.begin(),
+                   [&](std::int64_t id) { return bindings[bindings[Slot(id)] == 0 ? Slot::channels : Slot(id)]; });
     const Descriptor pack = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                                 .list(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
                                 .sizes(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
@@ -233,7 +254,8 @@ std::vector<Peer> peers_for(const Conv2d& conv, int ordinal) {
   if (conv.groups > 1 || conv.c % 16 != 0 || conv.k % 16 != 0 || peers.front().runs.empty()) {
     peers.push_back({"cuDNN without the epilogue", same, runs_for(same, false, ordinal)});
     if (!is_float(conv.type)) peers.push_back({"cuDNN in f16", in_f16, runs_for(in_f16, true, ordinal)});
-    if (!is_float(conv.type)) peers.push_back({"cuDNN in f16 without the epilogue", in_f16, runs_for(in_f16, false, ordinal)});
+    if (!is_float(conv.type))
+      peers.push_back({"cuDNN in f16 without the epilogue", in_f16, runs_for(in_f16, false, ordinal)});
   }
   return peers;
 }

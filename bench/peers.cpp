@@ -44,7 +44,8 @@ void compare(const std::vector<NamedProblem>& problems, const Context& context, 
     std::optional<double> peer_us;
     std::string peer_name;
     Json peers = Json::object();
-    for (const Peer& peer : std::visit([&](const auto& each) { return peers_for(each, context.state().gpu.ordinal()); }, problem)) {
+    for (const Peer& peer :
+         std::visit([&](const auto& each) { return peers_for(each, context.state().gpu.ordinal()); }, problem)) {
       const std::optional<double> time_us = peer_time_us(peer, machine);
       peers[peer.name] = value_to_json(time_us);
       if (time_us && (!peer_us || time_us < peer_us)) std::tie(peer_us, peer_name) = std::pair(time_us, peer.name);
@@ -54,16 +55,20 @@ void compare(const std::vector<NamedProblem>& problems, const Context& context, 
       ++compared;
     }
     if (json) {
-      const Json row{{"workload", workload}, {"name", name}, {"config", plan.config()}, {"source", name_of(plan.source())},
-                     {"us", ours_us}, {"peer_us", value_to_json(peer_us)}, {"peers", peers}};
+      const Json row{{"workload", workload},    {"name", name},
+                     {"config", plan.config()}, {"source", name_of(plan.source())},
+                     {"us", ours_us},           {"peer_us", value_to_json(peer_us)},
+                     {"peers", peers}};
       fmt::print("{}\n", row.dump());
     } else {
       fmt::print("{:<28} {:>10.2f} {:>19}  {:<7}  {}\n", name, ours_us,
-                 peer_us ? fmt::format("{:.2f} {:>8.2f}", *peer_us, *peer_us / ours_us) : "refused", name_of(plan.source()), peer_name);
+                 peer_us ? fmt::format("{:.2f} {:>8.2f}", *peer_us, *peer_us / ours_us) : "refused",
+                 name_of(plan.source()), peer_name);
     }
     std::fflush(stdout);
   }
-  if (compared != 0) fmt::print(stderr, "geometric mean of {} speed-ups: {:.2f}\n", compared, std::exp(log_sum / compared));
+  if (compared != 0)
+    fmt::print(stderr, "geometric mean of {} speed-ups: {:.2f}\n", compared, std::exp(log_sum / compared));
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ Source source_of(const Entry& entry) {
   return entry.made_by.templates == embedded_templates().hash ? Source::tuned : Source::stale;
 }
 
-Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target, const WarningHandler& warn) {
+Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target,
+              const WarningHandler& warn) {
   for (const Match& match : matches(entries, problem, target.device)) {
     const Entry& entry = *match.entry;
     const bool exact = !match.borrowed && !match.other_problem;

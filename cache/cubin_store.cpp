@@ -52,7 +52,8 @@ CubinStore::CubinStore(const fs::path& folder, WarningHandler warn) : warn_(std:
   if (stat(cubins.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
     warn_(fmt::format("cannot make {}; compiled kernels are kept in memory only", cubins.string()));
   } else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    warn_(fmt::format("others can write to {}, so it is not used; compiled kernels are kept in memory only", cubins.string()));
+    warn_(fmt::format("others can write to {}, so it is not used; compiled kernels are kept in memory only",
+                      cubins.string()));
   } else {
     folder_ = cubins;
   }

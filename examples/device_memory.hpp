@@ -2,14 +2,13 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <tilewright/tilewright.hpp>
 
 #include <cstdio>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <vector>
-
-#include <tilewright/tilewright.hpp>
 
 namespace example {
 

@@ -33,7 +33,8 @@ struct Layer {
 };
 
 /// The arithmetic of docs/arithmetic.md, for one image.
-Codes convolve(const tilewright::Conv2d& conv, const Codes& x, const Codes& weights, const tilewright::Quantization& q, const Codes* residual) {
+Codes convolve(const tilewright::Conv2d& conv, const Codes& x, const Codes& weights, const tilewright::Quantization& q,
+               const Codes* residual) {
   const long size = tilewright::output_size(conv).h;
   const long taps = conv.filter.h * conv.filter.w;
   Codes y(size * size * conv.k);
@@ -46,11 +47,15 @@ Codes convolve(const tilewright::Conv2d& conv, const Codes& x, const Codes& weig
       window[i] = short(inside ? x[(row * conv.w + col) * conv.c + i % conv.c] - q.input.zero_point : 0);
     }
     for (long k = 0; k < conv.k; ++k) {
-      const int sum = std::inner_product(window.begin(), window.end(), weights.begin() + k * taps * conv.c, q.int_bias[k]);
+      const int sum =
+          std::inner_product(window.begin(), window.end(), weights.begin() + k * taps * conv.c, q.int_bias[k]);
       float v = float(sum) * (q.input.scale * q.weight_scales[k] / q.output.scale);
-      if (residual != nullptr) v = std::fma(q.residual.scale / q.output.scale, float((*residual)[pixel * conv.k + k] - q.residual.zero_point), v);
+      if (residual != nullptr)
+        v = std::fma(q.residual.scale / q.output.scale, float((*residual)[pixel * conv.k + k] - q.residual.zero_point),
+                     v);
       const float low = conv.activation == tilewright::Activation::relu ? float(q.output.zero_point) : -128;
-      y[pixel * conv.k + k] = static_cast<signed char>(std::clamp(std::nearbyint(v) + float(q.output.zero_point), low, 127.0F));
+      y[pixel * conv.k + k] =
+          static_cast<signed char>(std::clamp(std::nearbyint(v) + float(q.output.zero_point), low, 127.0F));
     }
   }
   return y;
@@ -79,7 +84,8 @@ class Network {
     std::size_t wrong = 0;
     for (const Tensor& tensor : tensors_) {
       const Codes got = example::download<signed char>(tensor.device, tensor.first_image.size());
-      wrong += std::inner_product(got.begin(), got.end(), tensor.first_image.begin(), std::size_t{0}, std::plus(), std::not_equal_to());
+      wrong += std::inner_product(got.begin(), got.end(), tensor.first_image.begin(), std::size_t{0}, std::plus(),
+                                  std::not_equal_to());
     }
     return wrong;
   }
@@ -96,13 +102,23 @@ class Network {
   Tensor keep(Tensor tensor) { return tensors_.emplace_back(std::move(tensor)); }
 
   Tensor add_layer(const Tensor& x, int channels, int filter, int stride, bool relu, const Tensor* residual = nullptr) {
-    const tilewright::Conv2d conv{.type = tilewright::Type::s8, .n = batch_, .h = x.size, .w = x.size, .c = x.channels, .k = channels,
-                                  .filter = filter, .stride = stride, .pad = filter / 2, .bias = true, .residual = residual != nullptr,
+    const tilewright::Conv2d conv{.type = tilewright::Type::s8,
+                                  .n = batch_,
+                                  .h = x.size,
+                                  .w = x.size,
+                                  .c = x.channels,
+                                  .k = channels,
+                                  .filter = filter,
+                                  .stride = stride,
+                                  .pad = filter / 2,
+                                  .bias = true,
+                                  .residual = residual != nullptr,
                                   .activation = relu ? tilewright::Activation::relu : tilewright::Activation::none};
     const tilewright::Plan plan = context_.plan(conv);
     const int depth = filter * filter * x.channels;
     const Codes weights = random_codes(std::size_t(channels) * depth);
-    tilewright::Quantization numbers{.input = activations, .weight_scales = {}, .output = activations, .residual = activations};
+    tilewright::Quantization numbers{
+        .input = activations, .weight_scales = {}, .output = activations, .residual = activations};
     for (int k = 0; k < channels; ++k) {
       numbers.weight_scales.push_back((0.008F + 0.001F * float(k % 7)) / std::sqrt(float(depth)));
       numbers.int_bias.push_back(int(random_() % 20000) - 10000);
@@ -113,9 +129,13 @@ class Network {
              convolve(conv, x.first_image, weights, numbers, residual == nullptr ? nullptr : &residual->first_image)};
     const DeviceMemory packed = example::allocate(plan.packed_weights_bytes());
     const DeviceMemory unpacked = example::upload(weights);
-    layers_.push_back({plan, packed,
-                       {.x = x.device.get(), .weights = plan.pack(unpacked.get(), tilewright::WeightLayout::krsc, packed.get()),
-                        .y = y.device.get(), .residual = residual == nullptr ? nullptr : residual->device.get(), .quantization = plan.upload(numbers)}});
+    layers_.push_back({plan,
+                       packed,
+                       {.x = x.device.get(),
+                        .weights = plan.pack(unpacked.get(), tilewright::WeightLayout::krsc, packed.get()),
+                        .y = y.device.get(),
+                        .residual = residual == nullptr ? nullptr : residual->device.get(),
+                        .quantization = plan.upload(numbers)}});
     check(cudaDeviceSynchronize());
     return keep(std::move(y));
   }
@@ -161,7 +181,8 @@ int main(int count, char** arguments) try {
   const auto tuned = std::count_if(network.layers().begin(), network.layers().end(),
                                    [](const Layer& layer) { return layer.plan.source() == tilewright::Source::tuned; });
   const std::size_t wrong = network.count_wrong();
-  std::printf("%zu layers (%td tuned), batch %d: %.1f us, %zu wrong\n", network.layers().size(), tuned, batch, time_ms * 1000, wrong);
+  std::printf("%zu layers (%td tuned), batch %d: %.1f us, %zu wrong\n", network.layers().size(), tuned, batch,
+              time_ms * 1000, wrong);
   return wrong == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   example::warn(error.what());

@@ -70,9 +70,13 @@ std::string tile_name(const WarpgroupTile& tile) {
   return name;
 }
 
-std::string kernel_name(const PatchConfig& config) { return fmt::format("warpgroup-{}-chunk{}b", tile_name(config.tile), config.chunk_bytes); }
+std::string kernel_name(const PatchConfig& config) {
+  return fmt::format("warpgroup-{}-chunk{}b", tile_name(config.tile), config.chunk_bytes);
+}
 
-std::string kernel_name(const DepthwiseConfig& config) { return fmt::format("depthwise-{}x{}", config.tile.rows, config.tile.cols); }
+std::string kernel_name(const DepthwiseConfig& config) {
+  return fmt::format("depthwise-{}x{}", config.tile.rows, config.tile.cols);
+}
 
 std::string kernel_name(const WarpgroupConfig& config) {
   std::string name = "warpgroup-" + tile_name(config.tile);
@@ -88,23 +92,29 @@ int count_differences(auto... differs) { return (int(differs) + ...); }
 // The knobs that differ between two kernels of a kind, given whether their splits do.
 
 int differences(const WarpConfig& a, const WarpConfig& b, bool splits) {
-  return count_differences(a.instruction != b.instruction, a.tile != b.tile, splits, a.async != b.async || (a.tile == b.tile && a.stages != b.stages));
+  return count_differences(a.instruction != b.instruction, a.tile != b.tile, splits,
+                           a.async != b.async || (a.tile == b.tile && a.stages != b.stages));
 }
 
 int differences(const WarpgroupConfig& a, const WarpgroupConfig& b, bool splits) {
   const bool sums = splits || a.cluster_split != b.cluster_split;
-  return count_differences(a.tile != b.tile || (a.passes != b.passes && !sums), a.swap != b.swap, a.multicast != b.multicast, sums);
+  return count_differences(a.tile != b.tile || (a.passes != b.passes && !sums), a.swap != b.swap,
+                           a.multicast != b.multicast, sums);
 }
 
 int differences(const PatchConfig& a, const PatchConfig& b, bool splits) {
   return count_differences(a.tile != b.tile, splits || a.chunk_bytes != b.chunk_bytes);
 }
 
-int differences(const DepthwiseConfig& a, const DepthwiseConfig& b, bool /*splits*/) { return count_differences(a.tile != b.tile); }
+int differences(const DepthwiseConfig& a, const DepthwiseConfig& b, bool /*splits*/) {
+  return count_differences(a.tile != b.tile);
+}
 
 /// In the order of Config::kernel's alternatives.
-const std::array<std::pair<const char*, decltype(Config::kernel)>, 4> families{
-    {{"warp", WarpConfig{}}, {"warpgroup", WarpgroupConfig{}}, {"warpgroup_conv", PatchConfig{}}, {"depthwise", DepthwiseConfig{}}}};
+const std::array<std::pair<const char*, decltype(Config::kernel)>, 4> families{{{"warp", WarpConfig{}},
+                                                                                {"warpgroup", WarpgroupConfig{}},
+                                                                                {"warpgroup_conv", PatchConfig{}},
+                                                                                {"depthwise", DepthwiseConfig{}}}};
 
 }  // namespace
 
@@ -127,7 +137,8 @@ Config config_from_json(const Json& json) {
   Json object = object_to_read(json);
   std::string family;
   take_required_field(object, "family", family);
-  const auto* found = std::find_if(families.begin(), families.end(), [&](const auto& each) { return each.first == lower_case(family); });
+  const auto* found = std::find_if(families.begin(), families.end(),
+                                   [&](const auto& each) { return each.first == lower_case(family); });
   if (found == families.end()) refuse("key 'family': {} is unknown", quoted(Json(family)));
   Config config{found->second};
   take_fields(object, config);
@@ -137,14 +148,19 @@ Config config_from_json(const Json& json) {
 
 int distance(const Config& a, const Config& b) {
   if (a.kernel.index() != b.kernel.index()) return std::numeric_limits<int>::max();
-  const int common = count_differences(a.repack_a != b.repack_a, a.repack_b != b.repack_b, a.specialize != b.specialize);
-  return common + std::visit([&]<class Kind>(const Kind& kernel) { return differences(kernel, std::get<Kind>(b.kernel), a.split_k != b.split_k); }, a.kernel);
+  const int common =
+      count_differences(a.repack_a != b.repack_a, a.repack_b != b.repack_b, a.specialize != b.specialize);
+  return common + std::visit(
+                      [&]<class Kind>(const Kind& kernel) {
+                        return differences(kernel, std::get<Kind>(b.kernel), a.split_k != b.split_k);
+                      },
+                      a.kernel);
 }
 
 bool same_outline(const Config& a, const Config& b) {
   if (a.kernel.index() != b.kernel.index() || a.repack_a != b.repack_a || a.repack_b != b.repack_b) return false;
-  return std::visit(
-      [&]<class Family>(const Family& kernel) { return kernel.tile == std::get<Family>(b.kernel).tile; }, a.kernel);
+  return std::visit([&]<class Family>(const Family& kernel) { return kernel.tile == std::get<Family>(b.kernel).tile; },
+                    a.kernel);
 }
 
 }  // namespace tilewright

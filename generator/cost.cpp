@@ -12,7 +12,9 @@ double blend(std::initializer_list<double> times) {
   return std::pow(sum, 1 / tuning.blend);
 }
 
-double dram_us(double bytes, const Device& device) { return bytes / (device.memory_gb_per_s * 1e3 * tuning.dram_share); }
+double dram_us(double bytes, const Device& device) {
+  return bytes / (device.memory_gb_per_s * 1e3 * tuning.dram_share);
+}
 
 double cycles_us(double cycles, const Device& device) { return cycles / (device.clock_ghz * 1e3 * tuning.clock_share); }
 
@@ -34,9 +36,9 @@ double store_cycles(const StoreSpec& store, int teams) {
   const double elements = double(store.rows) * store.cols / store.threads;
   const double arithmetic = 1 + (epilogue.rule == Rule::requantize ? 2 : 0) + (epilogue.residual ? 2 : 0) +
                             (epilogue.activation >= Activation::gelu ? 6 : 0);
-  const double word_cycles = store.by_tma                          ? 0
+  const double word_cycles = store.by_tma                      ? 0
                              : store.align_bytes == word_bytes ? tuning.drain_word_cycles
-                                                                  : tuning.ragged_word_cycles;
+                                                               : tuning.ragged_word_cycles;
   const double words = elements * store.out_bytes / word_bytes * store.row_bytes / store.used_row_bytes;
   const double warps_per_scheduler = std::max(1.0, teams * store.threads / (4.0 * warp_threads));
   return (elements * arithmetic * tuning.stage_element_cycles + words * word_cycles) * std::sqrt(warps_per_scheduler) +
@@ -59,13 +61,15 @@ double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device
                                  tuning.latency_us / (block.stages_in_flight * together)});
   const double multiply_us = grid.stages * stage_us;
   const double write_us = dram_us(grid.written_bytes, device) / jobs_per_sm;
-  const double store_us = block.store_cycles / cycles_per_us +
-                          tuning.exposed_write_share * write_us * (1 - block.buffered_share * (1 - tuning.single_pass_share));
+  const double store_us =
+      block.store_cycles / cycles_per_us +
+      tuning.exposed_write_share * write_us * (1 - block.buffered_share * (1 - tuning.single_pass_share));
   const double between_us = store_us + (block.persistent ? tuning.job_us : tuning.block_us);
   // Between two tiles an SM idles, unless another team or block has work for it.
   const double overlapping = block.hides_store ? 2 : together;
-  const double job_us = overlapping > 1 ? blend({multiply_us, tuning.unshared_store_share * (multiply_us + between_us) / overlapping})
-                                        : multiply_us + between_us;
+  const double job_us =
+      overlapping > 1 ? blend({multiply_us, tuning.unshared_store_share * (multiply_us + between_us) / overlapping})
+                      : multiply_us + between_us;
   const double sm_us = multiply_us + (jobs_per_sm - 1) * job_us;
 
   const double l2_bytes = grid.jobs * grid.stages * grid.l2_stage_bytes + grid.written_bytes;
@@ -76,7 +80,8 @@ double kernel_time_us(const BlockCost& block, const GridCost& grid, const Device
   if (2 * grid.jobs <= block.resident * sms) fixed_us -= tuning.overlap_us;  // The next kernel can start up alongside.
   if (block.cluster_blocks > 1) fixed_us += tuning.cluster_us;
   if (block.cluster_sum_bytes > 0) {
-    fixed_us += rounds * (tuning.cluster_split_us + together * block.cluster_sum_bytes / tuning.cluster_bytes_per_cycle / cycles_per_us);
+    fixed_us += rounds * (tuning.cluster_split_us +
+                          together * block.cluster_sum_bytes / tuning.cluster_bytes_per_cycle / cycles_per_us);
   }
   // Traffic costs power, and power limits the clock.
   return fixed_us + blend({sm_us, l2_us, memory_us}) + l2_bytes * 1e-6 * tuning.traffic_us_per_mb;

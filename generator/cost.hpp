@@ -81,13 +81,13 @@ struct BlockCost {
   // Per stage:
   double math_cycles = 0;
   double serial_cycles = 0;  // What one warp needs, however idle the SM is.
-  double shared_bytes = 0;  // Traffic to and from shared memory.
+  double shared_bytes = 0;   // Traffic to and from shared memory.
   double stages_in_flight = 0;
   // Per tile:
   double store_cycles = 0;
   bool persistent = false;
-  bool hides_store = false;     // Another team multiplies meanwhile.
-  double buffered_share = 0;    // Of the tile, that can wait in shared memory to be written.
+  bool hides_store = false;   // Another team multiplies meanwhile.
+  double buffered_share = 0;  // Of the tile, that can wait in shared memory to be written.
   int cluster_blocks = 1;
   double cluster_sum_bytes = 0;  // Read from other blocks to finish a split sum.
 };

@@ -30,14 +30,13 @@ const std::vector<Preset>& presets() {
   return list;
 }
 
-int reserved_shared_bytes(const Device& device) {
-  return device.shared_bytes_per_sm - device.shared_bytes_per_block;
-}
+int reserved_shared_bytes(const Device& device) { return device.shared_bytes_per_sm - device.shared_bytes_per_block; }
 
 }  // namespace
 
 Target make_target(Device device, std::optional<std::size_t> workspace_limit_bytes) {
-  return {std::move(device), i64(std::min<u64>(workspace_limit_bytes.value_or(SIZE_MAX), std::numeric_limits<i64>::max()))};
+  return {std::move(device),
+          i64(std::min<u64>(workspace_limit_bytes.value_or(SIZE_MAX), std::numeric_limits<i64>::max()))};
 }
 
 Device device_named(const std::string& name) {

@@ -22,7 +22,8 @@ void check_scale(float scale, std::string_view name) {
 }
 
 void check_code(int code, Type type, std::string_view name) {
-  if (code < lowest_code(type) || code > highest_code(type)) refuse("{} is {}, which is outside {}", name, code, name_of(type));
+  if (code < lowest_code(type) || code > highest_code(type))
+    refuse("{} is {}, which is outside {}", name, code, name_of(type));
 }
 
 void check(const Quantized& tensor, Type type, std::string_view name) {
@@ -31,7 +32,8 @@ void check(const Quantized& tensor, Type type, std::string_view name) {
 }
 
 void check(const EpilogueProblem& problem, const Quantization& q) {
-  if (problem.rule() != Rule::requantize) refuse("only integer inputs with an output other than s32 take a quantization");
+  if (problem.rule() != Rule::requantize)
+    refuse("only integer inputs with an output other than s32 take a quantization");
   check(q.input, problem.input, "input");
   check(q.output, problem.out, "output");
   check(q.residual, problem.out, "residual");
@@ -45,8 +47,10 @@ void check(const EpilogueProblem& problem, const Quantization& q) {
   }
   const bool has_bias = !q.int_bias.empty() || !q.float_bias.empty();
   if (has_bias && !problem.bias) refuse("a bias was given, but the problem does not say bias=true");
-  if (!has_bias && problem.bias && cols != 0) refuse("the problem says bias=true, but int_bias and float_bias are empty");
-  if (is_float(problem.out) && (q.output.scale != 1 || q.output.zero_point != 0 || q.residual.zero_point != 0 || q.low || q.high)) {
+  if (!has_bias && problem.bias && cols != 0)
+    refuse("the problem says bias=true, but int_bias and float_bias are empty");
+  if (is_float(problem.out) &&
+      (q.output.scale != 1 || q.output.zero_point != 0 || q.residual.zero_point != 0 || q.low || q.high)) {
     refuse("a float output has no scale, zero point, low or high, and its residual has no zero point");
   }
 }
@@ -69,7 +73,8 @@ Scalars derive_scalars(const EpilogueProblem& problem, const Quantization& q) {
     const float six = std::nearbyint(6 / q.output.scale) + float(scalars.output_zero);
     scalars.high = int(std::min(float(scalars.high), six));
   }
-  if (scalars.low > scalars.high) refuse("the output's range is empty: low is {} and high is {}", scalars.low, scalars.high);
+  if (scalars.low > scalars.high)
+    refuse("the output's range is empty: low is {} and high is {}", scalars.low, scalars.high);
   return scalars;
 }
 
@@ -85,10 +90,13 @@ void validate(const EpilogueProblem& problem) {
   if (!is_float(problem.out) && problem.activation > last_allowed) {
     refuse("activation={} does not apply to out={}", activation, out);
   }
-  if (problem.intermediate && (is_float(problem.out) || problem.out == Type::s32)) refuse("intermediate=true needs a quantized output, not {}", out);
+  if (problem.intermediate && (is_float(problem.out) || problem.out == Type::s32))
+    refuse("intermediate=true needs a quantized output, not {}", out);
   if (!is_float(problem.input)) {
     // wgmma sums u4 products 16 times over.
-    const i64 deepest = largest_sum / largest_product(problem.input, problem.rule() == Rule::exact ? 0 : lowest_code(problem.input)) / (problem.input == Type::u4 ? 16 : 1);
+    const i64 deepest = largest_sum /
+                        largest_product(problem.input, problem.rule() == Rule::exact ? 0 : lowest_code(problem.input)) /
+                        (problem.input == Type::u4 ? 16 : 1);
     if (problem.depth > deepest) {
       refuse("a depth of {} could overflow int32; the limit for out={} is {}", problem.depth, out, deepest);
     }

@@ -15,7 +15,8 @@ Rejection reject(const Problem& problem, const Config& config, const Target& tar
 }
 
 std::vector<Candidate> rank(const Problem& problem, const Target& target) {
-  std::vector<Candidate> candidates = std::visit([&](const auto& each) { return candidates_for(each, target); }, problem);
+  std::vector<Candidate> candidates =
+      std::visit([&](const auto& each) { return candidates_for(each, target); }, problem);
   if (candidates.empty()) refuse("{} is too large for any kernel on {}", describe(problem), target.device.name);
   std::stable_sort(candidates.begin(), candidates.end(),
                    [](const Candidate& a, const Candidate& b) { return a.predicted_us < b.predicted_us; });
@@ -25,7 +26,8 @@ std::vector<Candidate> rank(const Problem& problem, const Target& target) {
 std::vector<Candidate> matching(const std::string& pattern, const Problem& problem, const Target& target) {
   std::vector<Candidate> candidates = rank(problem, target);
   for (Candidate& candidate : candidates) candidate.config.specialize = pattern.ends_with("-fixed");
-  std::erase_if(candidates, [&](const Candidate& each) { return fnmatch(pattern.c_str(), name_of(each.config).c_str(), 0) != 0; });
+  std::erase_if(candidates,
+                [&](const Candidate& each) { return fnmatch(pattern.c_str(), name_of(each.config).c_str(), 0) != 0; });
   if (candidates.empty()) {
     refuse("no config named '{}' is legal for {} on {}; `tilewright emit --as list` names those that are", pattern,
            describe(problem), target.device.name);

@@ -57,7 +57,8 @@ void read_value(const Json& json, std::optional<T>& value) {
 inline std::vector<std::int64_t> read_sizes(const Json& json, std::size_t longest) {
   const Json list = json.is_array() ? json : Json::array({json, json});
   if (list.size() != 2 && list.size() != longest) {
-    refuse("expected a number or [h, w]{}, not a list of {}", longest == 4 ? " or [top, left, bottom, right]" : "", list.size());
+    refuse("expected a number or [h, w]{}, not a list of {}", longest == 4 ? " or [top, left, bottom, right]" : "",
+           list.size());
   }
   std::vector<std::int64_t> sizes(longest);
   for (std::size_t i = 0; i < longest; ++i) read_value(list[i % list.size()], sizes[i]);
@@ -77,7 +78,8 @@ inline void read_value(const Json& json, Padding& value) {
 inline Json value_to_json(const Pair& value) { return value.h == value.w ? Json(value.h) : Json{value.h, value.w}; }
 
 inline Json value_to_json(const Padding& value) {
-  return value.front == value.back ? value_to_json(value.front) : Json{value.front.h, value.front.w, value.back.h, value.back.w};
+  return value.front == value.back ? value_to_json(value.front)
+                                   : Json{value.front.h, value.front.w, value.back.h, value.back.w};
 }
 
 template <class T>

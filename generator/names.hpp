@@ -45,8 +45,8 @@ inline constexpr auto names<Repack> = name_list("none", "pad", "transpose");
 template <>
 inline constexpr auto names<Multicast> = name_list("none", "x", "y");
 template <>
-inline constexpr auto names<Instruction> = name_list(
-    "ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32", "mma_m8n8k16", "mma_m16n8k32", "mma_m8n8k32", "mma_m16n8k64");
+inline constexpr auto names<Instruction> = name_list("ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32",
+                                                     "mma_m8n8k16", "mma_m16n8k32", "mma_m8n8k32", "mma_m16n8k64");
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -64,7 +64,8 @@ const std::vector<OperatorInfo>& operators() {
 }  // namespace
 
 const OperatorInfo* find_operator(const std::string& name) {
-  const auto found = std::find_if(operators().begin(), operators().end(), [&](const OperatorInfo& each) { return each.name == lower_case(name); });
+  const auto found = std::find_if(operators().begin(), operators().end(),
+                                  [&](const OperatorInfo& each) { return each.name == lower_case(name); });
   return found == operators().end() ? nullptr : &*found;
 }
 
@@ -104,7 +105,9 @@ std::string describe(const Problem& problem) {
   std::string text;
   const Json json = problem_to_json(problem);
   for (const auto& [key, value] : json.items()) {
-    const std::string word = value.is_string() ? value.get<std::string>() : value.is_array() ? fmt::format("{}", fmt::join(value.get<std::vector<i64>>(), ",")) : value.dump();
+    const std::string word = value.is_string()  ? value.get<std::string>()
+                             : value.is_array() ? fmt::format("{}", fmt::join(value.get<std::vector<i64>>(), ","))
+                                                : value.dump();
     text += key == "op" ? word : fmt::format(" {}={}", key, word);
   }
   return text;
@@ -112,8 +115,8 @@ std::string describe(const Problem& problem) {
 
 std::optional<double> size_distance(const Problem& a, const Problem& b) {
   if (a.index() != b.index()) return std::nullopt;
-  return std::visit([&]<class Operator>(const Operator& first) { return distance_between(first, std::get<Operator>(b)); },
-                    a);
+  return std::visit(
+      [&]<class Operator>(const Operator& first) { return distance_between(first, std::get<Operator>(b)); }, a);
 }
 
 std::optional<double> distance_in_doublings(std::initializer_list<std::pair<i64, i64>> sizes) {

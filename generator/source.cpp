@@ -32,8 +32,8 @@ std::string to_source(const WarpSpec& spec) {
       .tile_m = {}, .tile_n = {}, .depth_bytes = {}, .warps_m = {}, .warps_n = {}, .stages = {}, .async = {},
       .windowed = {},
       .epilogue = {}}}}})",
-                     to_source(spec.type), name_of(spec.instruction), to_source(spec.a), to_source(spec.b),
-                     spec.tile_m, spec.tile_n, spec.depth_bytes, spec.warps_m, spec.warps_n, spec.stages, spec.async, spec.windowed,
+                     to_source(spec.type), name_of(spec.instruction), to_source(spec.a), to_source(spec.b), spec.tile_m,
+                     spec.tile_n, spec.depth_bytes, spec.warps_m, spec.warps_n, spec.stages, spec.async, spec.windowed,
                      to_source(spec.epilogue));
 }
 
@@ -44,9 +44,9 @@ std::string to_source(const WarpgroupSpec& spec) {
       .tile_x = {}, .tile_y = {}, .warpgroups = {}, .teams = {}, .blocks_per_sm = {}, .passes = {}, .stages = {},
       .multicast = Multicast::{}, .cluster_parts = {},
       .epilogue = {}}}}})",
-                     to_source(spec.type), spec.swap, to_source(spec.x), to_source(spec.y), spec.x_classes,
-                     spec.tile_x, spec.tile_y, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.passes,
-                     spec.stages, name_of(spec.multicast), spec.cluster_parts, to_source(spec.epilogue));
+                     to_source(spec.type), spec.swap, to_source(spec.x), to_source(spec.y), spec.x_classes, spec.tile_x,
+                     spec.tile_y, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.passes, spec.stages,
+                     name_of(spec.multicast), spec.cluster_parts, to_source(spec.epilogue));
 }
 
 std::string to_source(const GemmShape& shape) {
@@ -64,16 +64,16 @@ std::string to_source(const GemmShape& shape) {
 
 std::string to_source(const GeometryBasis& g) {
   const auto axis = [](const Axis& each) {
-    return fmt::format("{{.size = {}, .filter = {}, .stride = {}, .dilation = {}, .pad = {}, .outputs = {}}}", each.size, each.filter,
-                       each.stride, each.dilation, each.pad, each.outputs);
+    return fmt::format("{{.size = {}, .filter = {}, .stride = {}, .dilation = {}, .pad = {}, .outputs = {}}}",
+                       each.size, each.filter, each.stride, each.dilation, each.pad, each.outputs);
   };
   return fmt::format(R"({{{{
       .type = {}, .layout = Layout::{},
       .y = {},
       .x = {},
       .c = {}, .k = {}, .stated_groups = {}, .groups = {}, .depthwise = {}, .pointer_align_bytes = {}}}}})",
-                     to_source(g.type), name_of(g.layout), axis(g.y), axis(g.x), g.c, g.k, g.stated_groups, g.groups, g.depthwise,
-                     g.pointer_align_bytes);
+                     to_source(g.type), name_of(g.layout), axis(g.y), axis(g.x), g.c, g.k, g.stated_groups, g.groups,
+                     g.depthwise, g.pointer_align_bytes);
 }
 
 std::string to_source(const PatchSpec& spec) {
@@ -81,24 +81,26 @@ std::string to_source(const PatchSpec& spec) {
       .geometry = geometry, .tile_m = {}, .tile_n = {}, .warpgroups = {}, .teams = {}, .blocks_per_sm = {},
       .chunk_bytes = {}, .cluster_parts = {}, .patch_stages = {}, .weight_stages = {},
       .epilogue = {}}}}})",
-                     spec.tile_m, spec.tile_n, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.chunk_bytes, spec.cluster_parts,
-                     spec.patch_stages, spec.weight_stages, to_source(spec.epilogue));
+                     spec.tile_m, spec.tile_n, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.chunk_bytes,
+                     spec.cluster_parts, spec.patch_stages, spec.weight_stages, to_source(spec.epilogue));
 }
 
 std::string to_source(const DepthwiseSpec& spec) {
-  return fmt::format("{{\n      .rows = {}, .cols = {},\n      .epilogue = {}}}", spec.rows, spec.cols, to_source(spec.epilogue));
+  return fmt::format("{{\n      .rows = {}, .cols = {},\n      .epilogue = {}}}", spec.rows, spec.cols,
+                     to_source(spec.epilogue));
 }
 
 std::string to_source(const ConvShape& shape) {
   return fmt::format(R"({{
       .rows = {}, .pixels = {}, .row_blocks = {},
       .prefetch_input_bytes = {}, .prefetch_residual_bytes = {}, .prefetch_weight_bytes = {}}})",
-                     shape.rows, shape.pixels, shape.row_blocks, shape.prefetch_input_bytes, shape.prefetch_residual_bytes,
-                     shape.prefetch_weight_bytes);
+                     shape.rows, shape.pixels, shape.row_blocks, shape.prefetch_input_bytes,
+                     shape.prefetch_residual_bytes, shape.prefetch_weight_bytes);
 }
 
 std::string shape_statement(std::string_view type, const std::string& constants, bool specialize) {
-  return specialize ? fmt::format("constexpr {} shape{};", type, constants) : fmt::format("const {}& shape = parameters.shape;", type);
+  return specialize ? fmt::format("constexpr {} shape{};", type, constants)
+                    : fmt::format("const {}& shape = parameters.shape;", type);
 }
 
 std::string wgmma_definition(Type type, int width, std::optional<bool> x_k_major, bool y_k_major) {
@@ -110,8 +112,9 @@ std::string wgmma_definition(Type type, int width, std::optional<bool> x_k_major
     if (x_k_major) options += *x_k_major ? ", 0" : ", 1";
     options += y_k_major ? ", 0" : ", 1";
   }
-  return fmt::format("TW_DEFINE_WGMMA({}, {}, \"k{}.{}.{}.{}\", \"{}\");\n", width, floats ? "float, \"+f\"" : "int, \"+r\"",
-                     wgmma_step_bytes / bytes_of(type), name_of(sum_type(type)), x, floats ? x : "s8", options);
+  return fmt::format("TW_DEFINE_WGMMA({}, {}, \"k{}.{}.{}.{}\", \"{}\");\n", width,
+                     floats ? "float, \"+f\"" : "int, \"+r\"", wgmma_step_bytes / bytes_of(type),
+                     name_of(sum_type(type)), x, floats ? x : "s8", options);
 }
 
 Kernel write_kernel(const KernelOutline& outline) {

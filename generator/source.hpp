@@ -32,7 +32,7 @@ std::string wgmma_definition(Type type, int width, std::optional<bool> x_k_major
 
 struct KernelOutline {
   std::string_view entry;
-  std::string_view header;  // Under templates/.
+  std::string_view header;             // Under templates/.
   std::vector<std::string> constants;  // Of `struct Kernel`, each as "Type name = value".
   std::string definitions{};
   std::string launch_bounds;

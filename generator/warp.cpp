@@ -84,23 +84,24 @@ WarpSpec warp_spec(const WarpConfig& config, const Multiplication& multiplicatio
   // An operand that passes through registers is one stage ahead at most, so more stages would only take room.
   const bool both_async = std::min(multiplication.a.align_bytes, multiplication.b.align_bytes) >= async_align_bytes;
   return WarpSpec({.type = multiplication.type,
-          .instruction = config.instruction,
-          .a = multiplication.a,
-          .b = multiplication.b,
-          .tile_m = config.tile.m,
-          .tile_n = config.tile.n,
-          .depth_bytes = config.tile.depth_bytes,
-          .warps_m = config.tile.warps_m,
-          .warps_n = config.tile.warps_n,
-          .stages = both_async ? config.stages : 2,
-          .async = config.async,
-          .windowed = multiplication.windowed,
-          .epilogue = multiplication.epilogue});
+                   .instruction = config.instruction,
+                   .a = multiplication.a,
+                   .b = multiplication.b,
+                   .tile_m = config.tile.m,
+                   .tile_n = config.tile.n,
+                   .depth_bytes = config.tile.depth_bytes,
+                   .warps_m = config.tile.warps_m,
+                   .warps_n = config.tile.warps_n,
+                   .stages = both_async ? config.stages : 2,
+                   .async = config.async,
+                   .windowed = multiplication.windowed,
+                   .epilogue = multiplication.epilogue});
 }
 
 bool serves(Instruction instruction, Type type, Math math, const Device& device) {
   const InstructionInfo& each = info(instruction);
-  return device.architecture >= each.first_architecture && (instruction != Instruction::mma_tf32 || math == Math::tf32) &&
+  return device.architecture >= each.first_architecture &&
+         (instruction != Instruction::mma_tf32 || math == Math::tf32) &&
          std::find(each.types.begin(), each.types.end(), type) != each.types.end();
 }
 
@@ -135,7 +136,9 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const double share = info(spec.instruction).share;
   // Tensor cores are slower without wgmma, and an old instruction is slow only where a newer one exists.
   const double rate = spec.tensor_cores ? tensor_products_per_cycle(device, spec.type) *
-                                              (device.architecture < 90 ? 1 : spec.type == Type::u4 ? emulated_u4_share : tuning.mma_sync_share) *
+                                              (device.architecture < 90 ? 1
+                                               : spec.type == Type::u4  ? emulated_u4_share
+                                                                        : tuning.mma_sync_share) *
                                               (device.architecture < 80 ? 1 : share)
                                         : scalar_products_per_cycle(device) * share * (spec.type == Type::s8 ? 4 : 1);
   const auto copy_instructions = [](const StageTile& tile) {
@@ -148,15 +151,18 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
                         (spec.instruction == Instruction::mma_tf32 ? 2 : 0));
   };
   const int a_registers = spec.tensor_cores ? spec.warp_m / 4 : spec.warp_m / 8 * spec.step_bytes / 4;
-  const double other_instructions = copy_instructions(spec.a_tile) * (spec.windowed ? tuning.window_factor : 1) + copy_instructions(spec.b_tile) +
-                                    spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
-                                                  fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
-  const double fragment_bytes = spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
+  const double other_instructions =
+      copy_instructions(spec.a_tile) * (spec.windowed ? tuning.window_factor : 1) + copy_instructions(spec.b_tile) +
+      spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
+                    fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
+  const double fragment_bytes =
+      spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
   const bool staged = !spec.a_tile.async || !spec.b_tile.async;
   return {.resident = resident_blocks(spec, device),
           .warps = spec.warps,
-          .math_cycles = products / rate + other_instructions * spec.warps / 4 *
-                                               (spec.tensor_cores ? tuning.tensor_issue_cycles : tuning.scalar_issue_cycles),
+          .math_cycles =
+              products / rate + other_instructions * spec.warps / 4 *
+                                    (spec.tensor_cores ? tuning.tensor_issue_cycles : tuning.scalar_issue_cycles),
           .serial_cycles = other_instructions * tuning.instruction_cycles,
           .shared_bytes = fragment_bytes + spec.stage_bytes,
           .stages_in_flight = staged ? 1.0 : spec.stages - 1.0,

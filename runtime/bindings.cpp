@@ -12,7 +12,8 @@ void check_pointers(const Bindings& bindings, const Recipe& recipe) {
              rule.slot == Slot::input ? "; a problem states its pointers' alignment in `align`" : "");
     }
     const bool may_be_output = rule.slot == Slot::output || rule.slot == Slot::residual;
-    if (!may_be_output && pointer == bindings[Slot::output]) refuse("{} is also the output; only the residual may be", rule.name);
+    if (!may_be_output && pointer == bindings[Slot::output])
+      refuse("{} is also the output; only the residual may be", rule.name);
   }
 }
 
@@ -20,7 +21,8 @@ namespace {
 
 /// What the operands of all operators have in common.
 template <class Operands>
-Bindings bind_with(const void* input, const void* weights, void* output, const Operands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+Bindings bind_with(const void* input, const void* weights, void* output, const Operands& operands,
+                   const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
   Bindings bindings;
   bindings[Slot::input] = reinterpret_cast<u64>(input);
   bindings[Slot::weights] = reinterpret_cast<u64>(weights);
@@ -33,8 +35,10 @@ Bindings bind_with(const void* input, const void* weights, void* output, const O
 
   // Ignoring a value that the caller gave would be a wrong result.
   if (operands.bias != nullptr && !problem.bias) refuse("a bias was given, but the problem does not say bias=true");
-  if (operands.residual != nullptr && !problem.residual) refuse("a residual was given, but the problem does not say residual=true");
-  if (problem.rule() != Rule::linear && (operands.alpha != 1 || operands.beta != 1)) refuse("alpha and beta apply to float inputs only");
+  if (operands.residual != nullptr && !problem.residual)
+    refuse("a residual was given, but the problem does not say residual=true");
+  if (problem.rule() != Rule::linear && (operands.alpha != 1 || operands.beta != 1))
+    refuse("alpha and beta apply to float inputs only");
   if (!problem.residual && operands.beta != 1 && operands.beta != 0) {
     refuse("beta multiplies the residual, but the problem does not say residual=true");
   }

@@ -45,7 +45,8 @@ Plan Context::State::plan(const Problem& problem, const Config& config, Source s
   const auto* conv = std::get_if<Conv2d>(&problem);
   return Plan(std::make_shared<Plan::State>(
       Plan::State{problem, epilogue_of(problem), source, name_of(config),
-                  Executable(lower(problem, config, target), *compiler, gpu, dependent_launch), conv == nullptr ? 0 : packed_layout_key(*conv), gpu, compiler}));
+                  Executable(lower(problem, config, target), *compiler, gpu, dependent_launch),
+                  conv == nullptr ? 0 : packed_layout_key(*conv), gpu, compiler}));
 }
 
 Plan Context::State::plan(const Problem& problem) {

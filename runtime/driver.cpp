@@ -15,7 +15,8 @@ void* find_driver_function(const char* name, int version) {
     return reinterpret_cast<PFN_cuGetProcAddress_v12000>(function);
   }();
   void* function = nullptr;
-  if (get_address(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS || function == nullptr) {
+  if (get_address(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr) != CUDA_SUCCESS ||
+      function == nullptr) {
     fail("no GPU: the NVIDIA driver lacks {}", name);
   }
   return function;

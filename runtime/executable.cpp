@@ -20,7 +20,8 @@ CUkernel load_kernel(const Launch& launch, Compiler& compiler, int ordinal) {
   CUkernel kernel = nullptr;
   driver().get_kernel(&kernel, library_of(compiler.image_of(launch.kernel)), launch.kernel.entry.c_str());
   if (launch.shared_bytes > 48 * 1024) {
-    driver().set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes, kernel, ordinal);
+    driver().set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared_bytes, kernel,
+                                  ordinal);
   }
   // The driver would otherwise load the code at the first launch.
   CUfunction function = nullptr;
@@ -38,18 +39,19 @@ void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bi
   std::array<cuuint32_t, max_map_rank> steps{};
   for (std::size_t i = 0; i < map.dimensions.size(); ++i) {
     const MapDimension& each = map.dimensions[i];
-    std::tie(sizes.at(i), strides[i], box[i], steps[i]) = std::tuple(each.size, each.stride_bytes, each.box * each.step, each.step);
+    std::tie(sizes.at(i), strides[i], box[i], steps[i]) =
+        std::tuple(each.size, each.stride_bytes, each.box * each.step, each.step);
   }
   sizes[0] += lead_bytes / element_bytes;
-  const CUtensorMapDataType type = map.round_to_tf32        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+  const CUtensorMapDataType type = map.round_to_tf32    ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                    : element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                                    : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+                                                        : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   // The enumeration counts doublings: 32, 64 and 128 bytes.
   const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
-  driver().encode_tensor_map(&encoded, type, map.dimensions.size(), reinterpret_cast<void*>(first - lead_bytes), sizes.data(), &strides[1],
-                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  driver().encode_tensor_map(&encoded, type, map.dimensions.size(), reinterpret_cast<void*>(first - lead_bytes),
+                             sizes.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                             swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 }  // namespace
@@ -80,8 +82,16 @@ void Executable::run(const Bindings& bindings, CUstream stream) const {
     attributes[1].value.clusterDim = {u32(launch.cluster_blocks), 1, 1};
     const u32 first_attribute = dependent_launch_ && launch.waits_itself ? 0 : 1;
     const u32 end_attribute = launch.cluster_blocks > 1 ? 2 : 1;
-    const CUlaunchConfig config{launch.blocks, 1, 1, u32(launch.threads), 1, 1, u32(launch.shared_bytes), stream,
-                                &attributes.at(first_attribute), end_attribute - first_attribute};
+    const CUlaunchConfig config{launch.blocks,
+                                1,
+                                1,
+                                u32(launch.threads),
+                                1,
+                                1,
+                                u32(launch.shared_bytes),
+                                stream,
+                                &attributes.at(first_attribute),
+                                end_attribute - first_attribute};
     std::array<void*, 2> arguments{parameters.data(), maps.data()};
     driver().launch(&config, reinterpret_cast<CUfunction>(kernels_[i]), arguments.data(), nullptr);
   }

@@ -57,7 +57,8 @@ Device describe_gpu(int ordinal) {
           .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
           // Integrated GPUs may report no clocks; the cost model only needs them to be positive.
           .clock_ghz = std::max(attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * 1e-6, 0.5),
-          .memory_gb_per_s = std::max(transfers_per_s * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8e9, 50.0)};
+          .memory_gb_per_s =
+              std::max(transfers_per_s * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8e9, 50.0)};
 }
 
 Gpu::Gpu(std::optional<int> ordinal)

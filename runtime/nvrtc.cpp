@@ -124,11 +124,13 @@ Compilation compile(const Kernel& kernel, int architecture) {
 
   const std::vector<std::string> options = options_for(architecture);
   std::vector<const char*> arguments(options.size());
-  std::transform(options.begin(), options.end(), arguments.begin(), [](const std::string& each) { return each.c_str(); });
+  std::transform(options.begin(), options.end(), arguments.begin(),
+                 [](const std::string& each) { return each.c_str(); });
   const nvrtcResult result = api.compile(program, int(arguments.size()), arguments.data());
   const std::string log = without_terminator(fetch(program, api.get_log_size, api.get_log));
   if (result != NVRTC_SUCCESS) {
-    fail("{} did not compile for sm_{}: {}\n{}\n{}", kernel.entry, architecture, api.get_error_string(result), log, kernel.source);
+    fail("{} did not compile for sm_{}: {}\n{}\n{}", kernel.entry, architecture, api.get_error_string(result), log,
+         kernel.source);
   }
   const std::string ptx = without_terminator(fetch(program, api.get_ptx_size, api.get_ptx));
   const std::string cubin = fetch(program, api.get_cubin_size, api.get_cubin);

@@ -24,7 +24,8 @@ void Plan::run(const GemmOperands& operands, Stream stream) const {
 void Plan::run(const ConvOperands& operands, Stream stream) const {
   problem_as<Conv2d>(*state_, "run(ConvOperands)");
   if (operands.weights.data != nullptr && operands.weights.layout != state_->packed_layout) {
-    refuse("the weights were not packed for a layer with the type, channels, filter and groups of {}", describe(state_->problem));
+    refuse("the weights were not packed for a layer with the type, channels, filter and groups of {}",
+           describe(state_->problem));
   }
   state_->executable.run(bind(operands, state_->epilogue, state_->executable.recipe(), state_->gpu.ordinal()), stream);
 }
@@ -39,7 +40,9 @@ PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed,
   return {packed, state_->packed_layout};
 }
 
-std::size_t Plan::packed_weights_bytes() const { return geometry_of(problem_as<Conv2d>(*state_, "packed_weights_bytes()")).packed_weights_bytes; }
+std::size_t Plan::packed_weights_bytes() const {
+  return geometry_of(problem_as<Conv2d>(*state_, "packed_weights_bytes()")).packed_weights_bytes;
+}
 
 DeviceQuantization Plan::upload(const Quantization& quantization) const {
   const Requantization derived = derive(state_->epilogue, quantization);

@@ -25,12 +25,19 @@ constexpr const char* second_name = "warpgroup-128x64-w2";
 Problem square(int m) { return problem(fmt::format("gemm type=f16 m={} n=512 k=512", m)); }
 
 Entry entry(int m, const std::string& name = first_name) {
-  return {key_of(device_named("h100")), square(m), config(name, square(m), target("h100")), true, 12.5, {"0", embedded_templates().hash, "13.0", "13.0"}};
+  return {key_of(device_named("h100")),
+          square(m),
+          config(name, square(m), target("h100")),
+          true,
+          12.5,
+          {"0", embedded_templates().hash, "13.0", "13.0"}};
 }
 
 class Cache : public testing::Test {
  protected:
-  Choice choose_for(int m, const std::vector<Entry>& entries, const Target& gpu = target("h100")) { return choose(entries, square(m), gpu, warn); }
+  Choice choose_for(int m, const std::vector<Entry>& entries, const Target& gpu = target("h100")) {
+    return choose(entries, square(m), gpu, warn);
+  }
 
   TemporaryFolder folder;
   std::string path = folder / "cache.json";
@@ -72,7 +79,8 @@ TEST_F(Cache, WhatThisVersionCannotReadIsSkippedAndKept) {
   folder.write("cache.json", document.dump());
   add_to_cache(path, entry(64));
   EXPECT_EQ(read_cache(path, warn).size(), 1U);
-  EXPECT_THAT(warnings, testing::UnorderedElementsAre(HasSubstr("unknown key \"new_knob\""), HasSubstr("skipping entry")));
+  EXPECT_THAT(warnings,
+              testing::UnorderedElementsAre(HasSubstr("unknown key \"new_knob\""), HasSubstr("skipping entry")));
   EXPECT_THAT(folder.read("cache.json"), testing::AllOf(HasSubstr("new_knob"), HasSubstr("fft"), HasSubstr("ours")));
 }
 
@@ -103,7 +111,9 @@ TEST_F(Cache, WritersAtTheSameTimeLoseNothing) {
     std::vector<std::jthread> writers;
     writers.reserve(8);
     for (int i = 0; i < 8; ++i) {
-      writers.emplace_back([&, i] { for (int j = 1; j <= 4; ++j) add_to_cache(path, entry(4 * i + j)); });
+      writers.emplace_back([&, i] {
+        for (int j = 1; j <= 4; ++j) add_to_cache(path, entry(4 * i + j));
+      });
     }
   }
   EXPECT_EQ(read_cache(path, warn).size(), 32U);
@@ -154,13 +164,15 @@ TEST_F(Cache, TheStoreSavesCompilingUntilACubinIsDamaged) {
   const auto compilations = [&] {
     Compiler compiler(80, CubinStore(folder / "store", warn));
     std::vector<std::jthread> threads(4);
-    for (std::jthread& thread : threads) thread = std::jthread([&] { EXPECT_THAT(compiler.image_of(empty_kernel()).bytes, HasSubstr("ELF")); });
+    for (std::jthread& thread : threads)
+      thread = std::jthread([&] { EXPECT_THAT(compiler.image_of(empty_kernel()).bytes, HasSubstr("ELF")); });
     threads.clear();
     return compiler.compilations();
   };
   EXPECT_EQ(compilations(), 1);
   EXPECT_EQ(compilations(), 0);
-  const std::string name = "store/cubins/" + fs::directory_iterator(folder / "store/cubins")->path().filename().string();
+  const std::string name =
+      "store/cubins/" + fs::directory_iterator(folder / "store/cubins")->path().filename().string();
   std::string damaged = folder.read(name);
   damaged[100] ^= 1;
   folder.write(name, damaged);

@@ -23,7 +23,9 @@ class Program : public testing::Test {
     return run_program(command, environment);
   }
 
-  Outcome run_faked(const std::string& line) const { return run(line, {"LD_LIBRARY_PATH=" + (build_folder / "fake_driver").string()}); }
+  Outcome run_faked(const std::string& line) const {
+    return run(line, {"LD_LIBRARY_PATH=" + (build_folder / "fake_driver").string()});
+  }
 
   static Json only_row(const Outcome& outcome) {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
@@ -41,10 +43,11 @@ TEST_F(Program, HelpNeedsNoDriver) {
 }
 
 TEST_F(Program, BadUsageAndInputExitWithTwo) {
-  for (const std::string& line : {std::string(), std::string("frobnicate"), std::string("tune"), "tune" + small + "--effort some",
-                                  "tune" + small + "--target v100", "tune" + small + "lda=3 --target a100", "tune" + small + "--warmup -1",
-                                  "emit" + small + "--target t4 --config warpgroup-128x256-w2", "bench" + small + "--cache missing.json",
-                                  std::string("show missing.json")}) {
+  for (const std::string& line :
+       {std::string(), std::string("frobnicate"), std::string("tune"), "tune" + small + "--effort some",
+        "tune" + small + "--target v100", "tune" + small + "lda=3 --target a100", "tune" + small + "--warmup -1",
+        "emit" + small + "--target t4 --config warpgroup-128x256-w2", "bench" + small + "--cache missing.json",
+        std::string("show missing.json")}) {
     const Outcome outcome = run(line);
     EXPECT_EQ(outcome.status, 2) << line;
     EXPECT_EQ(outcome.out, "") << line;
@@ -80,7 +83,8 @@ TEST_F(Program, ATargetIsTunedByTheModelIntoTheDefaultCache) {
 }
 
 TEST_F(Program, ADamagedCacheIsLeftAlone) {
-  const Outcome outcome = run("tune" + small + "--target a100 --cache " + folder.write("cache.json", "{\"format\": 1, \"entr"));
+  const Outcome outcome =
+      run("tune" + small + "--target a100 --cache " + folder.write("cache.json", "{\"format\": 1, \"entr"));
   EXPECT_EQ(outcome.status, 2);
   EXPECT_EQ(folder.read("cache.json"), "{\"format\": 1, \"entr");
 }
@@ -94,7 +98,8 @@ TEST_F(Program, EmitsShortSourcePtxAndLists) {
 }
 
 TEST_F(Program, NamesFromFilesCannotControlTheTerminal) {
-  const std::string path = folder.write("w.json", R"({"problems": [{"name": "a\u001b[2Jb", "op": "gemm", "type": "f16", "m": 0, "n": 1, "k": 1}]})");
+  const std::string path = folder.write(
+      "w.json", R"({"problems": [{"name": "a\u001b[2Jb", "op": "gemm", "type": "f16", "m": 0, "n": 1, "k": 1}]})");
   const Outcome outcome = run("tune " + path + " --target a100");
   EXPECT_THAT(outcome.out, HasSubstr("a?[2Jb"));
   EXPECT_THAT(outcome.out + outcome.err, testing::Not(HasSubstr("\x1b")));

@@ -37,8 +37,9 @@ class Architectures : public testing::TestWithParam<const char*> {};
 
 TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
   const Target gpu = target(GetParam());
-  for (const char* words : {"type=f16 m=4096 n=4096 k=4096 trans_b=true", "type=bf16 m=16 n=512 k=50000", "type=s8 m=197 n=64 k=197 batch=384",
-                            "type=f32 m=1024 n=1024 k=1024", "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
+  for (const char* words : {"type=f16 m=4096 n=4096 k=4096 trans_b=true", "type=bf16 m=16 n=512 k=50000",
+                            "type=s8 m=197 n=64 k=197 batch=384", "type=f32 m=1024 n=1024 k=1024",
+                            "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
     const Problem gemm = problem(std::string("gemm ") + words);
     expect_clean(gemm, config("*", gemm, gpu), gpu);
   }
@@ -54,7 +55,8 @@ TEST_P(Architectures, CompileRandomConfigs) {
   EXPECT_FALSE(compile(reference_kernel("reference_fill"), gpu.device.architecture).image.empty());
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Architectures, testing::Values("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"));
+INSTANTIATE_TEST_SUITE_P(All, Architectures,
+                         testing::Values("sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"));
 
 TEST(Compile, AnArchitectureNewerThanNvrtcGetsPtx) {
   const Target future = target("sm_990");
@@ -82,9 +84,11 @@ TEST_P(WarpgroupTiles, CompileWithoutSpillsOrSerializedWgmma) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Problems, WarpgroupTiles,
-                         testing::Values("gemm type=f16 m=4096 n=4096 k=4096 trans_b=true", "gemm type=bf16 m=256 n=256 k=8192 trans_a=true",
-                                         "gemm type=f16 m=2048 n=5001 k=768 trans_b=true", "gemm type=f16 m=8000 n=512 k=1761",
-                                         "gemm type=s8 m=4096 n=4096 k=4096", "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
+                         testing::Values("gemm type=f16 m=4096 n=4096 k=4096 trans_b=true",
+                                         "gemm type=bf16 m=256 n=256 k=8192 trans_a=true",
+                                         "gemm type=f16 m=2048 n=5001 k=768 trans_b=true",
+                                         "gemm type=f16 m=8000 n=512 k=1761", "gemm type=s8 m=4096 n=4096 k=4096",
+                                         "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
                                          "gemm type=f16 m=4096 n=4096 k=512 bias=true residual=true activation=gelu",
                                          "gemm type=s8 out=s8 m=4096 n=4096 k=1024 trans_b=true bias=true"));
 

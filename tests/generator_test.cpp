@@ -31,7 +31,8 @@ TEST(Generator, EveryProblemRunsOnEveryGpuWithNoWorkspace) {
 }
 
 TEST(Generator, TheLargestExtentsHaveConfigs) {
-  for (const char* words : {"m=2147483647 n=8 k=8", "m=8 n=2147483647 k=8", "m=8 n=8 k=2147483647", "m=1 n=1 k=1 batch=2147483647"}) {
+  for (const char* words :
+       {"m=2147483647 n=8 k=8", "m=8 n=2147483647 k=8", "m=8 n=8 k=2147483647", "m=1 n=1 k=1 batch=2147483647"}) {
     const Problem gemm = problem(std::string("gemm type=f16 ") + words);
     EXPECT_FALSE(lower(gemm, config("*", gemm, target("h100")), target("h100")).launches.empty()) << words;
   }
@@ -71,7 +72,8 @@ TEST(Generator, ARejectionSaysWhy) {
   const Config large = config("warp-*k16-128x256x128b*async3", gemm, target("a100"));
   EXPECT_THAT(reject(gemm, large, target("a10")), Optional(std::string("needs 144 KiB of shared memory, has 99")));
   EXPECT_THAT(reject(gemm, large, target("t4")), Optional(HasSubstr("does not multiply f16 on sm_75")));
-  EXPECT_THAT(reject(gemm, config("warpgroup-*", gemm, target("h100")), target("b200")), Optional(HasSubstr("needs sm_90")));
+  EXPECT_THAT(reject(gemm, config("warpgroup-*", gemm, target("h100")), target("b200")),
+              Optional(HasSubstr("needs sm_90")));
   EXPECT_THAT(refusal([&] { lower(gemm, large, target("a10")); }), HasSubstr("needs 144 KiB"));
 }
 
@@ -117,18 +119,23 @@ TEST(Generator, TensorMapsAndWorkspaceStayWithinTheirBounds) {
     for (const Launch& launch : recipe.launches) {
       EXPECT_LE(launch.maps.size(), max_tensor_maps);
       for (const TensorMapRecipe& map : launch.maps) {
-        const auto rule = std::find_if(recipe.buffers.begin(), recipe.buffers.end(), [&](const BufferRule& each) { return each.slot == map.base.slot; });
+        const auto rule = std::find_if(recipe.buffers.begin(), recipe.buffers.end(),
+                                       [&](const BufferRule& each) { return each.slot == map.base.slot; });
         i64 last_element = map.base.offset_bytes;
         for (const MapDimension& each : map.dimensions) {
           last_element += (each.size - 1) * each.stride_bytes;
-          EXPECT_TRUE(each.size > 0 && each.box * each.step <= 256 && (&each == map.dimensions.data() || each.stride_bytes % word_bytes == 0));
+          EXPECT_TRUE(each.size > 0 && each.box * each.step <= 256 &&
+                      (&each == map.dimensions.data() || each.stride_bytes % word_bytes == 0));
         }
         EXPECT_LT(last_element, rule->bytes);
         ++maps;
       }
     }
     const Gemm& gemm = std::get<Gemm>(problem);
-    const auto padded = [&](i64 extent) { return round_up(extent * bytes_of(gemm.type), 128) * round_up(gemm.k * bytes_of(gemm.type), 128) / bytes_of(gemm.type); };
+    const auto padded = [&](i64 extent) {
+      return round_up(extent * bytes_of(gemm.type), 128) * round_up(gemm.k * bytes_of(gemm.type), 128) /
+             bytes_of(gemm.type);
+    };
     const i64 partials = chosen.split_k == 1 ? 0 : chosen.split_k * gemm.m * round_up(gemm.n, 4) * 4;
     EXPECT_LE(recipe.workspace_bytes, gemm.batch * (padded(gemm.m) + padded(gemm.n) + partials));
   }
@@ -151,14 +158,16 @@ TEST(TileOrder, VisitsEveryStageOfEveryTileOnce) {
   for (u32 i = 0; i < order.count; ++i) {
     const Work work = order[i];
     ASSERT_TRUE(work.x < 7 && work.y < 5 && work.batch < 2 && work.first_stage + work.stages <= 11);
-    for (int stage = 0; stage < work.stages; ++stage) EXPECT_TRUE(seen.insert({work.batch, work.x, work.y, u32(work.first_stage + stage)}).second);
+    for (int stage = 0; stage < work.stages; ++stage)
+      EXPECT_TRUE(seen.insert({work.batch, work.x, work.y, u32(work.first_stage + stage)}).second);
   }
   EXPECT_EQ(seen.size(), 7U * 5 * 2 * 11);
 }
 
 TEST(Device, UnknownTargetsAreRefused) {
   EXPECT_EQ(device_named("H100").sm_count, device_named("sm_90a").sm_count);
-  for (const char* name : {"v100", "sm_70", "sm_", "sm_80x"}) EXPECT_THAT(refusal([&] { device_named(name); }), HasSubstr("unknown target"));
+  for (const char* name : {"v100", "sm_70", "sm_", "sm_80x"})
+    EXPECT_THAT(refusal([&] { device_named(name); }), HasSubstr("unknown target"));
 }
 
 }  // namespace

@@ -74,9 +74,10 @@ TEST(Problem, NearMeansTheSameKindWithinAFactorOfTwo) {
   };
   EXPECT_EQ(distance_to("type=f16 m=512 n=512 k=512 lda=1024"), 0);
   EXPECT_EQ(distance_to("type=f16 m=256 n=1024 k=512"), 2);
-  for (const char* other : {"type=f16 m=255 n=512 k=512", "type=f16 m=512 n=512 k=512 batch=3", "type=bf16 m=512 n=512 k=512",
-                            "type=f16 m=512 n=512 k=513", "type=f16 m=512 n=512 k=512 trans_b=true",
-                            "type=f16 m=512 n=512 k=512 bias=true", "type=f16 m=512 n=512 k=512 align=8"}) {
+  for (const char* other :
+       {"type=f16 m=255 n=512 k=512", "type=f16 m=512 n=512 k=512 batch=3", "type=bf16 m=512 n=512 k=512",
+        "type=f16 m=512 n=512 k=513", "type=f16 m=512 n=512 k=512 trans_b=true", "type=f16 m=512 n=512 k=512 bias=true",
+        "type=f16 m=512 n=512 k=512 align=8"}) {
     EXPECT_EQ(distance_to(other), std::nullopt) << other;
   }
 }

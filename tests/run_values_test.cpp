@@ -12,11 +12,18 @@ namespace {
 
 using testing::HasSubstr;
 
-EpilogueProblem epilogue(const std::string& words) { return epilogue_of(problem("gemm type=s8 m=4 n=2 k=100 " + words)); }
+EpilogueProblem epilogue(const std::string& words) {
+  return epilogue_of(problem("gemm type=s8 m=4 n=2 k=100 " + words));
+}
 
 TEST(Quantization, FollowsTheFormulaInF32) {
-  const Quantization model{.input = {0.02F, -3}, .weight_scales = {0.003F, 0.007F}, .output = {0.11F, 5}, .int_bias = {7, -9},
-                           .float_bias = {0.5F, -1.25F}, .residual = {0.13F, 2}, .intermediate = {0.17F, -4}};
+  const Quantization model{.input = {0.02F, -3},
+                           .weight_scales = {0.003F, 0.007F},
+                           .output = {0.11F, 5},
+                           .int_bias = {7, -9},
+                           .float_bias = {0.5F, -1.25F},
+                           .residual = {0.13F, 2},
+                           .intermediate = {0.17F, -4}};
   const Requantization plain = derive(epilogue("out=s8 bias=true residual=true"), model);
   EXPECT_EQ(plain.channels[1].scale, (0.02F * 0.007F) / 0.11F);
   EXPECT_EQ(plain.channels[1].float_bias, -1.25F / 0.11F);
@@ -41,7 +48,9 @@ TEST(Quantization, ActivationsAndTheCallerNarrowTheRange) {
 }
 
 TEST(Quantization, BadNumbersAreRefusedByName) {
-  const auto why = [](const std::string& words, const Quantization& model) { return refusal([&] { derive(epilogue(words), model); }); };
+  const auto why = [](const std::string& words, const Quantization& model) {
+    return refusal([&] { derive(epilogue(words), model); });
+  };
   EXPECT_THAT(why("out=s8", {.input = {0, 0}}), HasSubstr("input.scale is 0, but must be finite and positive"));
   EXPECT_THAT(why("out=s8", {.weight_scales = {1, NAN}}), HasSubstr("a weight scale is nan"));
   EXPECT_THAT(why("out=s8", {.input = {1e30F, 0}, .weight_scales = {1e30F}}), HasSubstr("is inf"));
@@ -49,13 +58,15 @@ TEST(Quantization, BadNumbersAreRefusedByName) {
   EXPECT_THAT(why("out=s8", {.weight_scales = {1, 1, 1}}), HasSubstr("has 3 values, but needs 1 or 2"));
   EXPECT_THAT(why("out=s8", {.int_bias = {1, 1}}), HasSubstr("does not say bias=true"));
   EXPECT_THAT(why("out=s8 bias=true", {}), HasSubstr("int_bias and float_bias are empty"));
-  EXPECT_THAT(why("out=s8 bias=true", {.int_bias = {1, INT32_MAX}}), HasSubstr("int_bias[1] is 2147483647, which could overflow"));
+  EXPECT_THAT(why("out=s8 bias=true", {.int_bias = {1, INT32_MAX}}),
+              HasSubstr("int_bias[1] is 2147483647, which could overflow"));
   EXPECT_THAT(why("out=s8", {.low = 4, .high = 3}), HasSubstr("range is empty"));
   EXPECT_THAT(why("out=f16", {.output = {0.5F, 0}}), HasSubstr("a float output has no scale"));
   EXPECT_THAT(why("out=s32", {}), HasSubstr("only integer inputs"));
 }
 
-std::string why_not_run(const std::string& words, const GemmOperands& operands, const std::string& pattern = "warp-*-staged2") {
+std::string why_not_run(const std::string& words, const GemmOperands& operands,
+                        const std::string& pattern = "warp-*-staged2") {
   const Problem gemm = problem("gemm m=64 n=64 " + words);
   const Recipe recipe = lower(gemm, config(pattern, gemm, target("a100")), target("a100"));
   return refusal([&] { bind(operands, epilogue_of(gemm), recipe, 0); });
@@ -68,10 +79,12 @@ TEST(Operands, BadPointersAreRefusedByName) {
   char* const c = a + 32;
   EXPECT_EQ(why_not_run("type=f16 k=64", {.a = a, .b = b, .c = c}), "no InputError");
   EXPECT_EQ(why_not_run("type=f16 k=0", {.c = c}), "no InputError");
-  EXPECT_EQ(why_not_run("type=f16 k=64 align=2 residual=true", {.a = a + 2, .b = a + 2, .c = c, .residual = c}), "no InputError");
+  EXPECT_EQ(why_not_run("type=f16 k=64 align=2 residual=true", {.a = a + 2, .b = a + 2, .c = c, .residual = c}),
+            "no InputError");
   EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a, .c = c}), HasSubstr("b is null"));
   EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a + 8, .b = b, .c = c}), HasSubstr("is not aligned to 16 bytes"));
-  EXPECT_THAT(why_not_run("type=s8 k=64 align=1", {.a = a, .b = b, .c = c + 1}), HasSubstr("is not aligned to 4 bytes"));
+  EXPECT_THAT(why_not_run("type=s8 k=64 align=1", {.a = a, .b = b, .c = c + 1}),
+              HasSubstr("is not aligned to 4 bytes"));
   EXPECT_THAT(why_not_run("type=f16 k=64", {.a = a, .b = b, .c = a}), HasSubstr("a is also the output"));
   EXPECT_THAT(why_not_run("type=f16 k=64 bias=true", {.a = a, .b = b, .c = c}), HasSubstr("bias is null"));
   EXPECT_THAT(why_not_run("type=f16 k=4096", {.a = a, .b = b, .c = c}, "*-split4"), HasSubstr("workspace is null"));
@@ -85,8 +98,10 @@ TEST(Operands, NothingThatIsGivenIsIgnored) {
     operands.*member = value;
     return operands;
   };
-  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::bias, &memory[64])), HasSubstr("does not say bias=true"));
-  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::residual, &memory[64])), HasSubstr("does not say residual=true"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::bias, &memory[64])),
+              HasSubstr("does not say bias=true"));
+  EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::residual, &memory[64])),
+              HasSubstr("does not say residual=true"));
   EXPECT_THAT(why_not_run("type=f16 k=64", with(&GemmOperands::beta, 0.5F)), HasSubstr("beta multiplies the residual"));
   EXPECT_THAT(why_not_run("type=s8 k=64", with(&GemmOperands::alpha, 2.0F)), HasSubstr("float inputs only"));
   EXPECT_THAT(why_not_run("type=s8 k=64 out=s8", plain), HasSubstr("quantization is missing"));

@@ -19,7 +19,8 @@ namespace tilewright::test {
 namespace fs = std::filesystem;
 
 const fs::path build_folder = fs::read_symlink("/proc/self/exe").parent_path();
-const fs::path source_folder = exists(fs::path(TILEWRIGHT_SOURCE_DIR)) ? fs::path(TILEWRIGHT_SOURCE_DIR) : fs::current_path();
+const fs::path source_folder =
+    exists(fs::path(TILEWRIGHT_SOURCE_DIR)) ? fs::path(TILEWRIGHT_SOURCE_DIR) : fs::current_path();
 
 TemporaryFolder::TemporaryFolder() {
   std::string pattern = fs::temp_directory_path() / "tilewright-test-XXXXXX";
@@ -105,21 +106,30 @@ Problem with_random_epilogue(Operator problem, const Dice& dice) {
 
 Problem random_conv(std::mt19937& random, int largest) {
   const Dice dice{random};
-  const auto pair = [&](std::initializer_list<int> values) { return dice.below(3) == 0 ? Pair{dice.one_of(values), dice.one_of(values)} : Pair(dice.one_of(values)); };
-  Conv2d conv{.type = dice.one_of({Type::f16, Type::bf16, Type::s8, Type::s8, Type::u8, Type::u4, Type::u4}), .n = 1 + dice.below(3),
-              .filter = pair({1, 1, 2, 3, 3, 3, 5, 7}), .stride = pair({1, 1, 1, 2, 2, 3}), .dilation = pair({1, 1, 1, 2, 3})};
+  const auto pair = [&](std::initializer_list<int> values) {
+    return dice.below(3) == 0 ? Pair{dice.one_of(values), dice.one_of(values)} : Pair(dice.one_of(values));
+  };
+  Conv2d conv{.type = dice.one_of({Type::f16, Type::bf16, Type::s8, Type::s8, Type::u8, Type::u4, Type::u4}),
+              .n = 1 + dice.below(3),
+              .filter = pair({1, 1, 2, 3, 3, 3, 5, 7}),
+              .stride = pair({1, 1, 1, 2, 2, 3}),
+              .dilation = pair({1, 1, 1, 2, 3})};
   const Pair window{(conv.filter.h - 1) * conv.dilation.h, (conv.filter.w - 1) * conv.dilation.w};
-  conv.pad = dice.below(2) == 0 ? Padding{window.h / 2, window.w / 2} : Padding{dice.below(3), dice.below(3), dice.below(4), dice.below(4)};
+  conv.pad = dice.below(2) == 0 ? Padding{window.h / 2, window.w / 2}
+                                : Padding{dice.below(3), dice.below(3), dice.below(4), dice.below(4)};
   conv.h = std::max<i64>(1 + dice.below(largest), window.h + 1 - conv.pad.front.h - conv.pad.back.h);
   conv.w = std::max<i64>(1 + dice.below(largest), window.w + 1 - conv.pad.front.w - conv.pad.back.w);
-  conv.out = dice.below(4) != 0 ? conv.type : is_float(conv.type) ? Type::f32 : dice.one_of({Type::s8, Type::u8, Type::u4, Type::s32, Type::f16, Type::f32});
+  conv.out = dice.below(4) != 0    ? conv.type
+             : is_float(conv.type) ? Type::f32
+                                   : dice.one_of({Type::s8, Type::u8, Type::u4, Type::s32, Type::f16, Type::f32});
   if (conv.type == Type::u4 && conv.out == Type::u4 && dice.below(2) == 0) conv.layout = Layout::nchw64;
   const int grain = conv.layout == Layout::nchw64 ? 64 : dice.one_of({1, 4, 8, 32, 32, 64});
   const auto channels = [&] { return round_up(1 + dice.below(dice.below(4) == 0 ? 8 : 4 * largest), grain); };
   conv.c = channels();
   conv.k = dice.below(4) == 0 ? conv.c : channels();
   const i64 common = std::gcd(conv.c, conv.k);
-  conv.groups = conv.c == conv.k ? dice.one_of<i64>({1, common, common}) : dice.one_of<i64>({1, 1, 1, 1, std::gcd(common, 6), std::gcd(common, 8)});
+  conv.groups = conv.c == conv.k ? dice.one_of<i64>({1, common, common})
+                                 : dice.one_of<i64>({1, 1, 1, 1, std::gcd(common, 6), std::gcd(common, 8)});
   return with_random_epilogue(conv, dice);
 }
 
@@ -128,8 +138,12 @@ Problem random_problem(std::mt19937& random, int largest) {
   const int grain = dice.one_of({1, 1, 2, 4, 16, 16});
   const auto extent = [&] { return round_up(1 + dice.below(dice.below(4) == 0 ? 20 : largest), grain); };
   Gemm gemm{.type = dice.one_of({Type::f16, Type::bf16, Type::f32, Type::s8, Type::s8}),
-            .m = extent(), .n = extent(), .k = extent() * dice.one_of({1, 1, 4}), .batch = dice.one_of({1, 1, 2, 3}),
-            .trans_a = dice.below(2) == 0, .trans_b = dice.below(2) == 0};
+            .m = extent(),
+            .n = extent(),
+            .k = extent() * dice.one_of({1, 1, 4}),
+            .batch = dice.one_of({1, 1, 2, 3}),
+            .trans_a = dice.below(2) == 0,
+            .trans_b = dice.below(2) == 0};
   const auto strides = [&](i64 rows, i64 cols, auto& leading, auto& stride, bool may_repeat) {
     const i64 ld = dice.below(2) == 0 ? cols : round_up(cols, dice.one_of({1, 16})) + dice.below(3) * grain;
     leading = ld;
@@ -138,8 +152,9 @@ Problem random_problem(std::mt19937& random, int largest) {
   strides(gemm.trans_a ? gemm.k : gemm.m, gemm.trans_a ? gemm.m : gemm.k, gemm.lda, gemm.stride_a, true);
   strides(gemm.trans_b ? gemm.n : gemm.k, gemm.trans_b ? gemm.k : gemm.n, gemm.ldb, gemm.stride_b, true);
   strides(gemm.m, gemm.n, gemm.ldc, gemm.stride_c, false);
-  gemm.out = gemm.type == Type::s8 ? dice.one_of({Type::s32, Type::s32, Type::s8, Type::s8, Type::f16, Type::bf16, Type::f32})
-                                   : dice.one_of({gemm.type, gemm.type, gemm.type, Type::f32, Type::f16});
+  gemm.out = gemm.type == Type::s8
+                 ? dice.one_of({Type::s32, Type::s32, Type::s8, Type::s8, Type::f16, Type::bf16, Type::f32})
+                 : dice.one_of({gemm.type, gemm.type, gemm.type, Type::f32, Type::f16});
   if (gemm.type == Type::f32 && dice.below(2) == 0) gemm.math = Math::tf32;
   return with_random_epilogue(gemm, dice);
 }

@@ -23,7 +23,8 @@ std::string fault_of(const Problem& problem, const Recipe& recipe) {
 }
 
 void expect_right(const Problem& problem, const Config& config, const Target& target) {
-  EXPECT_EQ(fault_of(problem, lower(problem, config, target)), "") << describe(problem) << " --config " << name_of(config);
+  EXPECT_EQ(fault_of(problem, lower(problem, config, target)), "")
+      << describe(problem) << " --config " << name_of(config);
 }
 
 void expect_right(const std::string& words, const std::string& pattern) {
@@ -45,8 +46,13 @@ TEST_P(TwinTiles, EveryTileAndPipelineIsRight) {
     std::erase_if(types, [&](Type type) { return !serves(instruction, type, math, a100.device); });
     const Type type = types[++turn / 4 % types.size()];
     const i64 depth = (kernel.stages + 1) * kernel.tile.depth_bytes / bytes_of(type) - 3;
-    Gemm gemm{.type = type, .m = kernel.tile.m - 1, .n = kernel.tile.n + 1, .k = depth,
-              .trans_a = turn % 3 == 0, .trans_b = turn / 3 % 2 == 0, .math = math};
+    Gemm gemm{.type = type,
+              .m = kernel.tile.m - 1,
+              .n = kernel.tile.n + 1,
+              .k = depth,
+              .trans_a = turn % 3 == 0,
+              .trans_b = turn / 3 % 2 == 0,
+              .math = math};
     gemm.lda = round_up(gemm.trans_a ? gemm.m : gemm.k, 16);
     gemm.ldb = round_up(gemm.trans_b ? gemm.k : gemm.n, 16);
     if (reject(canonical(gemm), {kernel}, a100)) continue;
@@ -57,8 +63,9 @@ TEST_P(TwinTiles, EveryTileAndPipelineIsRight) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Instructions, TwinTiles,
-                         testing::Values(Instruction::ffma, Instruction::dp4a, Instruction::mma_m16n8k8, Instruction::mma_m16n8k16,
-                                         Instruction::mma_tf32, Instruction::mma_m8n8k16, Instruction::mma_m16n8k32));
+                         testing::Values(Instruction::ffma, Instruction::dp4a, Instruction::mma_m16n8k8,
+                                         Instruction::mma_m16n8k16, Instruction::mma_tf32, Instruction::mma_m8n8k16,
+                                         Instruction::mma_m16n8k32));
 
 class TwinRandom : public testing::TestWithParam<int> {};
 
@@ -93,7 +100,8 @@ TEST(Twin, SmallCasesOfTheProjectAreRight) {
 }
 
 TEST(Twin, RepackingCrossesTilesAndBatches) {
-  expect_right("gemm type=s8 m=131 n=140 k=135 batch=2 trans_a=true align=1", "warp-mma_m16n8k32-64x64x64b*3-transpose_a-transpose_b");
+  expect_right("gemm type=s8 m=131 n=140 k=135 batch=2 trans_a=true align=1",
+               "warp-mma_m16n8k32-64x64x64b*3-transpose_a-transpose_b");
   expect_right("gemm type=f32 m=130 n=35 k=67 batch=2 stride_b=0", "warp-ffma-64x64x64b*async4-transpose_a-pad_b");
   expect_right("gemm type=f16 m=70 n=33 k=301 lda=305", "warp-mma_m16n8k16-64x64x64b*3-pad_a-pad_b");
 }
@@ -101,7 +109,8 @@ TEST(Twin, RepackingCrossesTilesAndBatches) {
 TEST(Twin, SplitSumsGoThroughEveryRule) {
   expect_right("gemm type=f16 m=9 n=21 k=1500 batch=2 bias=true residual=true activation=silu", "warp-*-split4");
   expect_right("gemm type=s8 m=9 n=20 k=1500 bias=true residual=true activation=relu", "warp-*-split3");
-  expect_right("gemm type=s8 out=s8 m=9 n=22 k=1500 batch=2 bias=true residual=true intermediate=true", "warp-*-split2");
+  expect_right("gemm type=s8 out=s8 m=9 n=22 k=1500 batch=2 bias=true residual=true intermediate=true",
+               "warp-*-split2");
 }
 
 TEST(Twin, RequantizationNeedsNoWorkspace) {
@@ -119,30 +128,37 @@ TEST(Twin, InterleavedHeadsAreRight) {
 // The checks themselves, on recipes that are wrong for the problem in one way each.
 std::string fault_of_mismatch(const std::string& checked, const std::string& lowered) {
   const Target a100 = target("a100");
-  return fault_of(problem(checked), lower(problem(lowered), config("warp-*-32x32x64b-w1x1-staged2", problem(lowered), a100), a100));
+  return fault_of(problem(checked),
+                  lower(problem(lowered), config("warp-*-32x32x64b-w1x1-staged2", problem(lowered), a100), a100));
 }
 
 TEST(Testbed, FindsAMissingTerm) {
-  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=4096", "gemm type=f16 m=8 n=8 k=4095 lda=4096"), HasSubstr("are wrong"));
-  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=20000", "gemm type=f16 m=8 n=8 k=19999 lda=20000"), HasSubstr("are wrong"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=4096", "gemm type=f16 m=8 n=8 k=4095 lda=4096"),
+              HasSubstr("are wrong"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=20000", "gemm type=f16 m=8 n=8 k=19999 lda=20000"),
+              HasSubstr("are wrong"));
 }
 
 TEST(Testbed, FindsAnOutputThatWasNotWritten) {
-  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=9 n=8 k=8", "gemm type=f16 m=8 n=8 k=8"), HasSubstr("8 of 72 results are wrong"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=9 n=8 k=8", "gemm type=f16 m=8 n=8 k=8"),
+              HasSubstr("8 of 72 results are wrong"));
 }
 
 TEST(Testbed, FindsAWriteBetweenRows) {
-  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=7 k=8 ldb=8 ldc=8", "gemm type=f16 m=8 n=8 k=8 trans_b=false"), HasSubstr("outside the output"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=7 k=8 ldb=8 ldc=8", "gemm type=f16 m=8 n=8 k=8 trans_b=false"),
+              HasSubstr("outside the output"));
 }
 
 TEST(Testbed, FindsLoweredPrecision) {
   const Problem exact = problem("gemm type=f32 m=16 n=16 k=256");
   const Problem rounded = problem("gemm type=f32 m=16 n=16 k=256 math=tf32");
-  EXPECT_THAT(fault_of(exact, lower(rounded, config("warp-mma_tf32*", rounded, target("a100")), target("a100"))), HasSubstr("are wrong"));
+  EXPECT_THAT(fault_of(exact, lower(rounded, config("warp-mma_tf32*", rounded, target("a100")), target("a100"))),
+              HasSubstr("are wrong"));
 }
 
 TEST(Twin, FindsAReadPastAnOperand) {
-  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=8", "gemm type=f16 m=9 n=8 k=8"), HasSubstr("outside every allocation"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=8", "gemm type=f16 m=9 n=8 k=8"),
+              HasSubstr("outside every allocation"));
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ std::vector<NamedProblem> read_text(const std::string& text) {
 }
 
 TEST(Workload, ListsStandForOneProblemPerValue) {
-  const auto problems = read_text(R"({"problems": [{"name": "up", "op": "gemm", "type": "f16", "m": [1, 16], "n": 8, "k": 8, "batch": [2, 3]}]})");
+  const auto problems = read_text(
+      R"({"problems": [{"name": "up", "op": "gemm", "type": "f16", "m": [1, 16], "n": 8, "k": 8, "batch": [2, 3]}]})");
   ASSERT_EQ(problems.size(), 4U);
   EXPECT_EQ(problems[1].workload, "layers");
   EXPECT_EQ(problems[1].name, "up/m=1/batch=3");
@@ -27,7 +28,8 @@ TEST(Workload, ListsStandForOneProblemPerValue) {
 
 TEST(Workload, ReadsTheSameWithABomCrlfCommentsAndCapitals) {
   const auto problems = read_text(
-      "\xEF\xBB\xBF// layers\r\n{\"Problems\": [\r\n /* one */ {\"NAME\": \"Up\", \"Op\": \"GEMM\", \"type\": \"BF16\", \"M\": 4, "
+      "\xEF\xBB\xBF// layers\r\n{\"Problems\": [\r\n /* one */ {\"NAME\": \"Up\", \"Op\": \"GEMM\", \"type\": "
+      "\"BF16\", \"M\": 4, "
       "\"n\": 8e0, \"k\": 8, \"activation\": \"ReLU\"}\r\n]}\r\n");
   ASSERT_EQ(problems.size(), 1U);
   EXPECT_EQ(problems[0].name, "Up");
@@ -53,7 +55,8 @@ TEST(Workload, BrokenFilesAreRefused) {
       {R"({"problems": [{"m": 1, "m": 2}]})", "key \"m\" appears twice"},
       {R"({"problems": [{"m": 1, "M": 2}]})", "key \"M\" appears twice"},
       {R"({"problems": [{"op": "gemm", "m": []}]})", "key 'm': the list is empty"},
-      {R"({"problems": [{"op": "gemm", "type": "f16", "m": 1, "n": [1, 2], "k": 1}]})", "key 'n': expected a whole number, not a list"},
+      {R"({"problems": [{"op": "gemm", "type": "f16", "m": 1, "n": [1, 2], "k": 1}]})",
+       "key 'n': expected a whole number, not a list"},
       {std::string(1000000, '['), "nested more than 16 deep"},
   };
   for (const auto& each : cases) EXPECT_THAT(refusal([&] { read_text(each.first); }), HasSubstr(each.second));
@@ -62,12 +65,15 @@ TEST(Workload, BrokenFilesAreRefused) {
 TEST(Workload, TooManyProblemsAreRefused) {
   std::string list = "1";
   for (int i = 2; i <= 1000; ++i) list += "," + std::to_string(i);
-  EXPECT_THAT(refusal([&] { read_workloads({"gemm", "type=f16", "n=1", "k=1", "m=" + list, "batch=" + list}); }),
+  EXPECT_THAT(refusal([&] {
+                read_workloads({"gemm", "type=f16", "n=1", "k=1", "m=" + list, "batch=" + list});
+              }),
               HasSubstr("more than 100000 problems"));
 }
 
 TEST(Workload, FilesAndInlineProblemsMix) {
-  const auto problems = read_workloads({source_folder / "workloads/gemm-f32.json", "gemm", "type=s8", "m=1,2", "n=3", "k=4", "name=7"});
+  const auto problems =
+      read_workloads({source_folder / "workloads/gemm-f32.json", "gemm", "type=s8", "m=1,2", "n=3", "k=4", "name=7"});
   ASSERT_EQ(problems.size(), 10U);
   EXPECT_EQ(problems.front().workload, "gemm-f32");
   EXPECT_EQ(problems.back().name, "7/m=2");
@@ -77,13 +83,15 @@ TEST(Workload, FilesAndInlineProblemsMix) {
 
 // Whatever becomes of a file, reading it gives problems or an InputError.
 TEST(Workload, SurvivesRandomDamage) {
-  const std::string clean = R"({"problems": [{"name": "a", "op": "gemm", "type": "s8", "m": [1, 20], "n": 30, "k": 40, "batch": 2, "ldc": 32, "bias": true}]})";
+  const std::string clean =
+      R"({"problems": [{"name": "a", "op": "gemm", "type": "s8", "m": [1, 20], "n": 30, "k": 40, "batch": 2, "ldc": 32, "bias": true}]})";
   const std::string_view letters = "{}[]\",:-.e0123456789\xff\\/*tfnM";
   std::mt19937 random(1);
   int refused = 0;
   for (int i = 0; i < 2000; ++i) {
     std::string text = clean;
-    for (int edits = 1 + i % 3; edits > 0; --edits) text.replace(random() % text.size(), random() % 3, 1, letters[random() % letters.size()]);
+    for (int edits = 1 + i % 3; edits > 0; --edits)
+      text.replace(random() % text.size(), random() % 3, 1, letters[random() % letters.size()]);
     refused += refusal([&] { read_text(text); }) != "no InputError" ? 1 : 0;
   }
   EXPECT_THAT(refused, AllOf(testing::Gt(1000), testing::Lt(2000)));

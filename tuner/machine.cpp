@@ -5,7 +5,9 @@ namespace tilewright {
 GpuMachine::GpuMachine(const Context& context)
     : context_(context), scope_(context.state().gpu.ordinal()), stream_(make_stream()) {}
 
-void GpuMachine::set(u64 address, unsigned char value, std::size_t bytes) { driver().set_bytes(address, value, bytes, stream()); }
+void GpuMachine::set(u64 address, unsigned char value, std::size_t bytes) {
+  driver().set_bytes(address, value, bytes, stream());
+}
 
 void GpuMachine::write(u64 address, const void* from, std::size_t bytes) {
   driver().copy_to_device(address, from, bytes, stream());

@@ -12,15 +12,24 @@ namespace {
 using reference::Tensor;
 
 Tensor bias_for(const EpilogueProblem& problem) {
-  return problem.bias && problem.rule() != Rule::requantize ? Tensor{0, problem.out, 1, 1, problem.cols, 0, 0, 1} : Tensor{};
+  return problem.bias && problem.rule() != Rule::requantize ? Tensor{0, problem.out, 1, 1, problem.cols, 0, 0, 1}
+                                                            : Tensor{};
 }
 
 // These are written from each problem's definition, and not through the generator's view of it.
 
 Tensors tensors_for(const Gemm& gemm) {
-  const auto tensor = [&](Type type, i64 rows, i64 cols, bool transposed, std::optional<i64> leading, std::optional<i64> stride) {
+  const auto tensor = [&](Type type, i64 rows, i64 cols, bool transposed, std::optional<i64> leading,
+                          std::optional<i64> stride) {
     const i64 ld = leading.value_or(transposed ? rows : cols);
-    return Tensor{0, type, gemm.batch, rows, cols, stride.value_or(ld * (transposed ? cols : rows)), transposed ? 1 : ld, transposed ? ld : 1};
+    return Tensor{0,
+                  type,
+                  gemm.batch,
+                  rows,
+                  cols,
+                  stride.value_or(ld * (transposed ? cols : rows)),
+                  transposed ? 1 : ld,
+                  transposed ? ld : 1};
   };
   const EpilogueProblem epilogue = epilogue_of(gemm);
   const Tensor out = tensor(epilogue.out, gemm.m, gemm.n, false, gemm.ldc, gemm.stride_c);
@@ -49,7 +58,8 @@ Tensors tensors_for(const Conv2d& conv) {
   const i64 cols = conv.k / conv.groups;
   const Recipe packing = packing_recipe(conv, WeightLayout::krsc);
   return {.a = images(conv.type, conv.h * conv.w, conv.c),
-          .b = {0, conv.type == Type::u8 ? Type::s8 : conv.type, conv.groups, epilogue.depth, cols, cols * epilogue.depth, 1, epilogue.depth, 0, true},
+          .b = {0, conv.type == Type::u8 ? Type::s8 : conv.type, conv.groups, epilogue.depth, cols,
+                cols * epilogue.depth, 1, epilogue.depth, 0, true},
           .out = out,
           .bias = bias_for(epilogue),
           .residual = conv.residual ? out : Tensor{},
@@ -68,7 +78,8 @@ Quantization sample_quantization(const EpilogueProblem& problem) {
   const bool nibbles_in = problem.input == Type::u4;
   const float deviation = (nibbles_in ? 4.6F * 4.6F : 74.0F * 74.0F) * std::sqrt(float(problem.depth + 1));
   const auto middle = [](Type type) { return (lowest_code(type) + highest_code(type) + 1) / 2; };
-  Quantization quantization{.input = {0.02F, middle(problem.input) - (nibbles_in ? 1 : 7)}, .weight_scales = {}, .residual = {0.04F, 0}};
+  Quantization quantization{
+      .input = {0.02F, middle(problem.input) - (nibbles_in ? 1 : 7)}, .weight_scales = {}, .residual = {0.04F, 0}};
   if (!is_float(problem.out)) {
     const float step = problem.out == Type::u4 ? 0.8F : 0.05F;
     quantization.output = {step, middle(problem.out) - 3};
@@ -97,13 +108,15 @@ Tensors tensors_of(const Problem& problem) {
 i64 span_bytes(const Tensor& tensor) {
   if (tensor.count == 0 || tensor.rows == 0 || tensor.cols == 0) return 0;
   if (tensor.block_step != 0) return packed_bytes(tensor.type, tensor.count * tensor.matrix_step);
-  const i64 last = (tensor.count - 1) * tensor.matrix_step + (tensor.rows - 1) * tensor.row_step + (tensor.cols - 1) * tensor.col_step;
+  const i64 last = (tensor.count - 1) * tensor.matrix_step + (tensor.rows - 1) * tensor.row_step +
+                   (tensor.cols - 1) * tensor.col_step;
   return packed_bytes(tensor.type, last + 1);
 }
 
 void fill(Machine& machine, const Tensor& tensor, unsigned seed, bool coarse) {
   reference::Fill job{tensor, seed, coarse};
-  if (tensor.type == Type::u4) job.tensor = {tensor.address, Type::u8, 1, 1, span_bytes(tensor), 0, 1, 1};  // It has no gaps.
+  if (tensor.type == Type::u4)
+    job.tensor = {tensor.address, Type::u8, 1, 1, span_bytes(tensor), 0, 1, 1};  // It has no gaps.
   if (tensor.matrix_step == 0) job.tensor.count = std::min<i64>(tensor.count, 1);
   if (job.tensor.col_step > job.tensor.row_step) {  // Neighbouring threads should write neighbouring elements.
     std::swap(job.tensor.rows, job.tensor.cols);
@@ -133,8 +146,11 @@ Rotation::Rotation(Machine& machine, const Problem& problem)
     : machine_(machine), values_(sample_values(machine, epilogue_of(problem))) {
   constexpr i64 rotated_bytes = i64{128} << 20;
   const Tensors tensors = tensors_of(problem);
-  const std::vector<std::pair<Slot, Tensor>> slots{{Slot::input, tensors.a}, {Slot::weights, tensors.b}, {Slot::output, tensors.out},
-                                                   {Slot::bias, tensors.bias}, {Slot::residual, tensors.residual}};
+  const std::vector<std::pair<Slot, Tensor>> slots{{Slot::input, tensors.a},
+                                                   {Slot::weights, tensors.b},
+                                                   {Slot::output, tensors.out},
+                                                   {Slot::bias, tensors.bias},
+                                                   {Slot::residual, tensors.residual}};
   i64 total_bytes = 1;
   for (const auto& [slot, tensor] : slots) total_bytes += span_bytes(tensor);
   const i64 copies = std::clamp<i64>(ceil_div(rotated_bytes, total_bytes), 2, 64);
@@ -148,7 +164,10 @@ Rotation::Rotation(Machine& machine, const Problem& problem)
     const bool packed = slot == Slot::weights && tensors.packing;
     const i64 step_bytes = round_up((packed ? tensors.packed_bytes : span_bytes(tensor)) + word_bytes, 512);
     const u64 address = buffers_.emplace_back(machine.allocate(copies * step_bytes)).address;
-    fill(machine, {address, tensor.type == Type::u4 ? Type::u8 : tensor.type, 1, 1, copies * step_bytes / element_bytes, 0, 1, 1}, unsigned(slot), false);
+    fill(
+        machine,
+        {address, tensor.type == Type::u4 ? Type::u8 : tensor.type, 1, 1, copies * step_bytes / element_bytes, 0, 1, 1},
+        unsigned(slot), false);
     const int misalignment = packed ? 0 : std::max(tensors.align_bytes, element_bytes) % word_bytes;
     for (i64 copy = 0; copy < copies; ++copy) bindings_[copy][slot] = address + copy * step_bytes + misalignment;
   }

@@ -86,7 +86,8 @@ inline Index offset_of(const Tensor& tensor, Index matrix, Index row, Index col)
 }
 
 inline Index offset_of(const Tensor& tensor, Index element) {
-  return offset_of(tensor, element / tensor.cols / tensor.rows, element / tensor.cols % tensor.rows, element % tensor.cols);
+  return offset_of(tensor, element / tensor.cols / tensor.rows, element / tensor.cols % tensor.rows,
+                   element % tensor.cols);
 }
 
 template <class T>
@@ -108,7 +109,8 @@ T read(const Tensor& tensor, Index offset) {
   if (tensor.type == Type::bf16) return T(__uint_as_float(bits << 16));
   // Moved to where an f32 has them, an f16's exponent and mantissa are 2^112 too small.
   const unsigned magnitude = (bits & 0x7fff) << 13;
-  const float value = (bits & 0x7c00) == 0x7c00 ? __uint_as_float(magnitude | 0x7f800000) : __uint_as_float(magnitude) * 0x1p112F;
+  const float value =
+      (bits & 0x7c00) == 0x7c00 ? __uint_as_float(magnitude | 0x7f800000) : __uint_as_float(magnitude) * 0x1p112F;
   return T((bits & 0x8000) != 0 ? -value : value);
 }
 
@@ -159,7 +161,9 @@ T left_factor(const Multiply& job, Index matrix, Index row, Index k) {
   const Index in_y = row / x.outputs % y.outputs * y.stride - y.pad + k / channels / x.filter * y.dilation;
   const Index in_x = row % x.outputs * x.stride - x.pad + k / channels % x.filter * x.dilation;
   if (in_y < 0 || in_y >= y.size || in_x < 0 || in_x >= x.size) return 0;
-  return read<T>(job.a, offset_of(job.a, row / x.outputs / y.outputs, in_y * x.size + in_x, matrix * channels + k % channels)) - job.a_zero;
+  return read<T>(job.a, offset_of(job.a, row / x.outputs / y.outputs, in_y * x.size + in_x,
+                                  matrix * channels + k % channels)) -
+         job.a_zero;
 }
 
 // Each thread keeps 4 x 4 sums of a 64 x 64 tile.
@@ -190,7 +194,8 @@ void multiply_tile(const Multiply& job, Index matrix, Index first_row, Index fir
   for (int i = 0; i < 16; ++i) {
     const Index row = first_row + down + i / 4 * 16;
     const Index col = first_col + across + i % 4 * 16;
-    if (row < job.sums.rows && col < job.b.cols) at<T>(job.sums.address, offset_of(job.sums, matrix, row, col)) = sums[i / 4][i % 4];
+    if (row < job.sums.rows && col < job.b.cols)
+      at<T>(job.sums.address, offset_of(job.sums, matrix, row, col)) = sums[i / 4][i % 4];
   }
 }
 
@@ -232,11 +237,14 @@ inline Expectation requantized(const Compare& job, int sum, Index col, float res
   float v = fmaf(float(sum + column.int_bias), column.scale, column.float_bias);
   if (job.intermediate) {
     const float code = fminf(fmaxf(rintf(v) + float(job.intermediate_zero), job.out.type == Type::s8 ? -128 : 0),
- job.out.type == Type::s8 ? 127 : job.out.type == Type::u8 ? 255 : 15);
+                             job.out.type == Type::s8   ? 127
+                             : job.out.type == Type::u8 ? 255
+                                                        : 15);
     v = (code - float(job.intermediate_zero)) * job.intermediate_ratio;
   }
   if (job.residual.address != 0) v = fmaf(job.beta, residual - float(job.residual_zero), v);
-  if (job.out.type == Type::f16 || job.out.type == Type::bf16 || job.out.type == Type::f32) return rounded(job, v, job.activation > Activation::relu6 ? fabsf(v) : 0, 0);
+  if (job.out.type == Type::f16 || job.out.type == Type::bf16 || job.out.type == Type::f32)
+    return rounded(job, v, job.activation > Activation::relu6 ? fabsf(v) : 0, 0);
   return {fminf(fmaxf(rintf(v) + float(job.output_zero), float(job.low)), float(job.high)), 0};
 }
 

@@ -20,9 +20,9 @@ Budget budget_for(Effort effort) {
   return {SIZE_MAX, 32, 1, 8, 5};
 }
 
-constexpr double hopeless_factor = 3;     // Of the best predicted time.
-constexpr double finalist_factor = 1.06;  // Of the best screened time.
-constexpr double worthwhile_gain = 0.98;  // Another round needs the last to have gained this much.
+constexpr double hopeless_factor = 3;      // Of the best predicted time.
+constexpr double finalist_factor = 1.06;   // Of the best screened time.
+constexpr double worthwhile_gain = 0.98;   // Another round needs the last to have gained this much.
 constexpr double specialized_gain = 0.99;  // A kernel for one size must earn its place in the store.
 
 bool same_approach(const Config& a, const Config& b) {
@@ -64,7 +64,8 @@ class Search {
     const auto unlike_those_picked = [&](auto alike) {
       return [&, alike](const Candidate& candidate) {
         return candidate.predicted_us <= ranked_.front().predicted_us * hopeless_factor &&
-               std::none_of(picked.begin(), picked.end(), [&](const Config& each) { return alike(each, candidate.config); });
+               std::none_of(picked.begin(), picked.end(),
+                            [&](const Config& each) { return alike(each, candidate.config); });
       };
     };
     pick(picked, budget_.shortlist / 5, unlike_those_picked(same_approach));
@@ -86,7 +87,8 @@ class Search {
       pick(picked, same_tile ? budget_.neighbours * 2 / 3 : budget_.neighbours, [&](const Candidate& candidate) {
         return std::any_of(leaders.begin(), leaders.end(), [&](Timed leader) {
           leader.config.specialize = false;
-          return distance(leader.config, candidate.config) == 1 && (!same_tile || same_outline(leader.config, candidate.config));
+          return distance(leader.config, candidate.config) == 1 &&
+                 (!same_tile || same_outline(leader.config, candidate.config));
         });
       });
     }
@@ -99,7 +101,8 @@ class Search {
       tried_.push_back(configs[i]);
       if (times[i]) board_.push_back({configs[i], *times[i]});
     }
-    std::stable_sort(board_.begin(), board_.end(), [](const Timed& a, const Timed& b) { return a.time_us < b.time_us; });
+    std::stable_sort(board_.begin(), board_.end(),
+                     [](const Timed& a, const Timed& b) { return a.time_us < b.time_us; });
   }
 
   Timed final_round() {
@@ -115,7 +118,8 @@ class Search {
       std::reverse(finalists.begin(), finalists.end());
     }
     const auto score = [](const Timed& each) { return each.time_us / (each.config.specialize ? specialized_gain : 1); };
-    return *std::min_element(finalists.begin(), finalists.end(), [&](const Timed& a, const Timed& b) { return score(a) < score(b); });
+    return *std::min_element(finalists.begin(), finalists.end(),
+                             [&](const Timed& a, const Timed& b) { return score(a) < score(b); });
   }
 
   const std::vector<Candidate>& ranked_;

@@ -48,7 +48,8 @@ Testbed::Testbed(Machine& machine, const Problem& problem)
   verdict_ = machine.allocate(sizeof(reference::Verdict));
   Tensor sums = tensors_.sums;
   sums.address = sums_.address;
-  run_reference(machine, "reference_multiply", reference::Multiply{tensors_.a, tensors_.b, sums, tensors_.windows, scalars.input_zero},
+  run_reference(machine, "reference_multiply",
+                reference::Multiply{tensors_.a, tensors_.b, sums, tensors_.windows, scalars.input_zero},
                 sums.count * ceil_div(sums.rows, reference::tile_size) * ceil_div(sums.cols, reference::tile_size));
   comparison_ = {.out = out,
                  .bias = tensors_.bias,
@@ -101,7 +102,8 @@ std::optional<std::string> Testbed::check(const Recipe& recipe) {
 }
 
 void Testbed::find_strays(u64 address, i64 bytes) {
-  run_reference(machine_, "reference_find_strays", reference::FindStrays{address, verdict_.address, bytes / 8}, blocks_for(bytes / 8));
+  run_reference(machine_, "reference_find_strays", reference::FindStrays{address, verdict_.address, bytes / 8},
+                blocks_for(bytes / 8));
 }
 
 std::optional<std::string> Testbed::run_once(const Recipe& recipe, bool in_place) {
@@ -134,9 +136,11 @@ std::optional<std::string> Testbed::run_once(const Recipe& recipe, bool in_place
   if (verdict.wrong != 0) {
     const i64 row = verdict.first_wrong / out.cols;
     return fmt::format("{} of {} results are wrong; matrix {}, row {}, column {} is {:.7g}, not {:.7g}", verdict.wrong,
-                       element_count(out), row / out.rows, row % out.rows, verdict.first_wrong % out.cols, verdict.got, verdict.wanted);
+                       element_count(out), row / out.rows, row % out.rows, verdict.first_wrong % out.cols, verdict.got,
+                       verdict.wanted);
   }
-  if (verdict.strays != 0) return fmt::format("it wrote to {} places outside the output and the workspace", verdict.strays);
+  if (verdict.strays != 0)
+    return fmt::format("it wrote to {} places outside the output and the workspace", verdict.strays);
   return std::nullopt;
 }
 

@@ -67,7 +67,11 @@ double time_launches_us(const std::function<void(int copy)>& launch, int copies,
   const double estimate_us = median_us([&] { launch(1); }, 1, stream);
   if (method.brief && estimate_us > 5000) return estimate_us;
   const Schedule schedule = schedule_for(estimate_us, copies, method.brief);
-  const GraphExec graph = capture([&] { for (int i = 0; i < schedule.launches; ++i) launch(i % copies); }, stream);
+  const GraphExec graph = capture(
+      [&] {
+        for (int i = 0; i < schedule.launches; ++i) launch(i % copies);
+      },
+      stream);
   const auto replay = [&] { driver().launch_graph(graph.get(), stream); };
   std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(schedule.pause_us));
   for (int i = 0; i < method.warmup; ++i) replay();

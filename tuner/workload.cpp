@@ -8,7 +8,8 @@ namespace tilewright {
 namespace {
 
 /// Adds one problem for each combination of the values that are listed.
-void expand(const Json& object, const std::string& workload, const std::string& name, std::vector<NamedProblem>& problems) {
+void expand(const Json& object, const std::string& workload, const std::string& name,
+            std::vector<NamedProblem>& problems) {
   const OperatorInfo* info = object.contains("op") && object["op"].is_string() ? find_operator(object["op"]) : nullptr;
   for (const std::string& key : info == nullptr ? std::vector<std::string>() : info->listable_keys) {
     const auto list = object.find(key);
@@ -28,7 +29,8 @@ void expand(const Json& object, const std::string& workload, const std::string& 
 }
 
 /// `place` says where the problem stands, for errors.
-void add_problem(const Json& json, const std::string& workload, const std::string& place, std::vector<NamedProblem>& problems) {
+void add_problem(const Json& json, const std::string& workload, const std::string& place,
+                 std::vector<NamedProblem>& problems) {
   std::string name;
   try {
     Json object = object_to_read(json);

@@ -12,7 +12,9 @@
 namespace tilewright {
 namespace {
 
-auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, PatchConfig, DepthwiseConfig>(config, visit); }
+auto with_kernel(const Config& config, auto visit) {
+  return visit_kernel<WarpConfig, PatchConfig, DepthwiseConfig>(config, visit);
+}
 
 /// Tiles are taken from the first image on, so the start of each tensor is what the first of them need.
 ConvShape shape_of(const ConvKernel& kernel, const ConvCase& in) {
@@ -37,14 +39,15 @@ Launch launch_of(const ConvKernel& kernel, const ConvCase& in) {
   parameters.put_pointer(offsetof(ConvParameters, weights), {Slot::weights});
   parameters.put_pointer(offsetof(ConvParameters, epilogue.weight_sums.sums), {Slot::weights});
   bind_epilogue(parameters, offsetof(ConvParameters, epilogue), {Slot::output});
-  return {.kernel = write_kernel({.entry = kernel.entry,
-                                  .header = kernel.header,
-                                  .constants = {"Geometry geometry" + to_source(in.geometry), kernel.spec},
-                                  .definitions = kernel.definitions,
-                                  .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
-                                  .parameter_type = "ConvParameters",
-                                  .maps_type = kernel.maps.empty() ? "" : "Multiplier::Maps",
-                                  .body = shape_statement("ConvShape", to_source(shape), in.config.specialize) + "\n  " + kernel.call}),
+  return {.kernel = write_kernel(
+              {.entry = kernel.entry,
+               .header = kernel.header,
+               .constants = {"Geometry geometry" + to_source(in.geometry), kernel.spec},
+               .definitions = kernel.definitions,
+               .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
+               .parameter_type = "ConvParameters",
+               .maps_type = kernel.maps.empty() ? "" : "Multiplier::Maps",
+               .body = shape_statement("ConvShape", to_source(shape), in.config.specialize) + "\n  " + kernel.call}),
           .blocks = u32(kernel.blocks),
           .threads = kernel.threads,
           .shared_bytes = kernel.shared_bytes,
@@ -57,7 +60,12 @@ Launch launch_of(const ConvKernel& kernel, const ConvCase& in) {
 Geometry packing_geometry(const Conv2d& conv) {
   GeometryBasis basis = geometry_of(conv);
   basis.y = {.size = basis.y.filter, .filter = basis.y.filter, .stride = 1, .dilation = 1, .pad = 0, .outputs = 1};
-  basis.x = {.size = 1, .filter = basis.x.filter, .stride = 1, .dilation = geometry_of(conv).merges_taps ? 1 : 2, .pad = 0, .outputs = 1};
+  basis.x = {.size = 1,
+             .filter = basis.x.filter,
+             .stride = 1,
+             .dilation = geometry_of(conv).merges_taps ? 1 : 2,
+             .pad = 0,
+             .outputs = 1};
   basis.layout = Layout::nhwc;
   basis.pointer_align_bytes = 1;
   return Geometry(basis);
@@ -66,12 +74,18 @@ Geometry packing_geometry(const Conv2d& conv) {
 }  // namespace
 
 ConvCase::ConvCase(const Conv2d& problem, const Config& chosen, const Device& gpu)
-    : conv(problem), config(chosen), device(gpu), geometry(geometry_of(conv)), epilogue(epilogue_spec(conv)), bytes(bytes_of(conv)),
+    : conv(problem),
+      config(chosen),
+      device(gpu),
+      geometry(geometry_of(conv)),
+      epilogue(epilogue_spec(conv)),
+      bytes(bytes_of(conv)),
       rows(conv.n * geometry.out_area) {}
 
 Rejection reject_config(const Conv2d& conv, const Config& config, const Target& target) {
   if (std::holds_alternative<WarpgroupConfig>(config.kernel)) return "is not a convolution's";
-  if (config.repack_a != Repack::none || config.repack_b != Repack::none) return "cannot repack a convolution's operands";
+  if (config.repack_a != Repack::none || config.repack_b != Repack::none)
+    return "cannot repack a convolution's operands";
   const ConvCase in(conv, config, target.device);
   return with_kernel(config, [&](const auto& kernel) { return reject_kernel(kernel, in); });
 }
@@ -106,7 +120,9 @@ Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target
   if (conv.bias && in.epilogue.rule != Rule::requantize) {
     recipe.buffers.push_back({Slot::bias, "bias", needed * packed_bytes(in.epilogue.out, conv.k), out_align});
   }
-  if (conv.n != 0) recipe.launches.push_back(launch_of(with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in));
+  if (conv.n != 0)
+    recipe.launches.push_back(
+        launch_of(with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in));
   return recipe;
 }
 
@@ -115,20 +131,23 @@ Recipe packing_recipe(const Conv2d& conv, WeightLayout layout) {
   ParameterBlock parameters(PackParameters{});
   parameters.put_pointer(offsetof(PackParameters, from), {Slot::input});
   parameters.put_pointer(offsetof(PackParameters, to), {Slot::output});
-  const Launch pack{.kernel = write_kernel({.entry = "conv_pack",
-                                            .header = "conv/pack.cuh",
-                                            .constants = {"Geometry geometry" + to_source(geometry),
-                                                          fmt::format("WeightLayout layout = WeightLayout::{}", name_of(layout))},
-                                            .launch_bounds = std::to_string(pack_threads),
-                                            .parameter_type = "PackParameters",
-                                            .body = "pack_weights<Kernel>(parameters);"}),
-                    .blocks = u32(geometry.packed_cols),
-                    .threads = pack_threads,
-                    .shared_bytes = 4 * pack_threads,
-                    .parameters = parameters};
+  const Launch pack{
+      .kernel = write_kernel({.entry = "conv_pack",
+                              .header = "conv/pack.cuh",
+                              .constants = {"Geometry geometry" + to_source(geometry),
+                                            fmt::format("WeightLayout layout = WeightLayout::{}", name_of(layout))},
+                              .launch_bounds = std::to_string(pack_threads),
+                              .parameter_type = "PackParameters",
+                              .body = "pack_weights<Kernel>(parameters);"}),
+      .blocks = u32(geometry.packed_cols),
+      .threads = pack_threads,
+      .shared_bytes = 4 * pack_threads,
+      .parameters = parameters};
   // A convolution reads its weights before it waits for its predecessor, which therefore must not be the packing.
-  const Launch fence{.kernel = {"fence", "extern \"C\" __global__ void fence(int) {}\n"}, .threads = warp_threads,
-                     .parameters = ParameterBlock(0), .waits_itself = false};
+  const Launch fence{.kernel = {"fence", "extern \"C\" __global__ void fence(int) {}\n"},
+                     .threads = warp_threads,
+                     .parameters = ParameterBlock(0),
+                     .waits_itself = false};
   return {.buffers = {{Slot::input, "weights", bytes_of(conv).weights, bytes_of(conv.type)},
                       {Slot::output, "packed", geometry.packed_weights_bytes, word_bytes}},
           .launches = {pack, fence}};

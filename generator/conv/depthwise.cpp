@@ -14,7 +14,8 @@ i64 thread_count(const DepthwiseConfig& kernel, const ConvCase& in) {
 }  // namespace
 
 const std::vector<DepthwiseTile>& depthwise_tiles() {
-  static const std::vector<DepthwiseTile> list{{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 2}, {4, 4}, {1, 7}, {2, 7}, {7, 1}, {7, 2}};
+  static const std::vector<DepthwiseTile> list{{1, 1}, {1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 2},
+                                               {4, 4}, {1, 7}, {2, 7}, {7, 1}, {7, 2}};
   return list;
 }
 
@@ -30,8 +31,10 @@ Rejection reject_kernel(const DepthwiseConfig& kernel, const ConvCase& in) {
 double time_us(const DepthwiseConfig& kernel, const ConvCase& in) {
   const Geometry& g = in.geometry;
   const auto [rows, cols] = kernel.tile;
-  const double loads = Reach{rows, g.y.filter, g.y.stride, g.y.dilation}.count() * double(Reach{cols, g.x.filter, g.x.stride, g.x.dilation}.count());
-  const double instructions = 4.0 * rows * cols * (g.taps + 6) + (loads + 2 * g.taps + 20) * tuning.depthwise_load_cycles;
+  const double loads = Reach{rows, g.y.filter, g.y.stride, g.y.dilation}.count() *
+                       double(Reach{cols, g.x.filter, g.x.stride, g.x.dilation}.count());
+  const double instructions =
+      4.0 * rows * cols * (g.taps + 6) + (loads + 2 * g.taps + 20) * tuning.depthwise_load_cycles;
   const double warps_per_scheduler = double(thread_count(kernel, in)) / warp_threads / 4 / in.device.sm_count;
   return tuning.depthwise_start_us + cycles_us(instructions * tuning.depthwise_serial_cycles, in.device) +
          blend({cycles_us(instructions * warps_per_scheduler * tuning.depthwise_issue_cycles, in.device),

@@ -17,12 +17,17 @@ constexpr i64 widest_depthwise_filter = 64;
 
 Type out_type(const Conv2d& conv) { return conv.out.value_or(conv.type); }
 
-Pair padded_size(const Conv2d& conv) { return {conv.h + conv.pad.front.h + conv.pad.back.h, conv.w + conv.pad.front.w + conv.pad.back.w}; }
+Pair padded_size(const Conv2d& conv) {
+  return {conv.h + conv.pad.front.h + conv.pad.back.h, conv.w + conv.pad.front.w + conv.pad.back.w};
+}
 
-Pair window_size(const Conv2d& conv) { return {(conv.filter.h - 1) * conv.dilation.h + 1, (conv.filter.w - 1) * conv.dilation.w + 1}; }
+Pair window_size(const Conv2d& conv) {
+  return {(conv.filter.h - 1) * conv.dilation.h + 1, (conv.filter.w - 1) * conv.dilation.w + 1};
+}
 
 Pair outputs_of(const Conv2d& conv) {
-  return {(padded_size(conv).h - window_size(conv).h) / conv.stride.h + 1, (padded_size(conv).w - window_size(conv).w) / conv.stride.w + 1};
+  return {(padded_size(conv).h - window_size(conv).h) / conv.stride.h + 1,
+          (padded_size(conv).w - window_size(conv).w) / conv.stride.w + 1};
 }
 
 void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most) {
@@ -42,11 +47,13 @@ void check_sizes(const Conv2d& conv) {
   check_range("dilation", {conv.dilation.h, conv.dilation.w}, 1, size_limit);
   check_range("pad", {conv.pad.front.h, conv.pad.front.w, conv.pad.back.h, conv.pad.back.w}, 0, size_limit);
   check_range("groups", {conv.groups}, 1, channel_limit);
-  if (conv.c % conv.groups != 0 || conv.k % conv.groups != 0) refuse("groups={} does not divide both c={} and k={}", conv.groups, conv.c, conv.k);
+  if (conv.c % conv.groups != 0 || conv.k % conv.groups != 0)
+    refuse("groups={} does not divide both c={} and k={}", conv.groups, conv.c, conv.k);
   const Pair padded = padded_size(conv);
   const Pair window = window_size(conv);
   if (window.h > padded.h || window.w > padded.w) {
-    refuse("the filter spans {} x {} pixels, but the padded image has only {} x {}", window.h, window.w, padded.h, padded.w);
+    refuse("the filter spans {} x {} pixels, but the padded image has only {} x {}", window.h, window.w, padded.h,
+           padded.w);
   }
   if (double(std::max<i64>(conv.n, 1)) * double(padded.h) * double(padded.w) > size_limit) {
     refuse("n={} padded images of {} x {} are more than the limit of 2^30 pixels", conv.n, padded.h, padded.w);
@@ -58,16 +65,18 @@ void check_sizes(const Conv2d& conv) {
 
 void check_types(const Conv2d& conv) {
   const std::string_view type = name_of(conv.type);
-  if (conv.type == Type::f32 || conv.type == Type::s32) refuse("type={} is not an input of conv2d, which takes f16, bf16, s8, u8 and u4", type);
+  if (conv.type == Type::f32 || conv.type == Type::s32)
+    refuse("type={} is not an input of conv2d, which takes f16, bf16, s8, u8 and u4", type);
   if (name_of(conv.math) == "tf32") refuse("math=tf32 needs type=f32, not {}", type);
   if (name_of(conv.layout) == "nhwc") return;
   if (conv.type != Type::u4 || out_type(conv) != Type::u4) refuse("layout=nchw64 needs u4 input and output");
-  if (conv.c % channel_block != 0 || conv.k % channel_block != 0) refuse("layout=nchw64 needs c={} and k={} to be multiples of 64", conv.c, conv.k);
+  if (conv.c % channel_block != 0 || conv.k % channel_block != 0)
+    refuse("layout=nchw64 needs c={} and k={} to be multiples of 64", conv.c, conv.k);
 }
 
 bool is_depthwise(const Conv2d& conv) {
-  return conv.groups > 1 && conv.groups == conv.c && conv.groups == conv.k && conv.type != Type::u4 && out_type(conv) != Type::u4 &&
-         conv.filter.w <= widest_depthwise_filter;
+  return conv.groups > 1 && conv.groups == conv.c && conv.groups == conv.k && conv.type != Type::u4 &&
+         out_type(conv) != Type::u4 && conv.filter.w <= widest_depthwise_filter;
 }
 
 /// Fusing groups fills the tensor cores' tiles, and starts every group on a whole byte or block. Floats stay apart,
@@ -108,7 +117,9 @@ Geometry geometry_of(const Conv2d& conv) {
   const auto axis = [&](i64 size, std::int64_t Pair::*along) {
     // A stride that is never taken must not overflow anything.
     const i64 stride = outputs.*along == 1 ? 1 : conv.stride.*along;
-    return Axis{int(size), int(conv.filter.*along), int(stride), int(conv.dilation.*along), int(conv.pad.front.*along), int(outputs.*along)};
+    return Axis{
+        int(size),          int(conv.filter.*along), int(stride), int(conv.dilation.*along), int(conv.pad.front.*along),
+        int(outputs.*along)};
   };
   return Geometry({.type = conv.type,
                    .layout = conv.layout,
@@ -136,7 +147,8 @@ EpilogueProblem epilogue_problem(const Conv2d& conv) {
 EpilogueSpec epilogue_spec(const Conv2d& conv) {
   const Type out = out_type(conv);
   const i64 channels = is_depthwise(conv) ? conv.k : conv.k / fused_groups(conv);
-  return epilogue_spec(epilogue_problem(conv), power_of_two_in(packed_bytes(out, channels), std::max(conv.align, bytes_of(out))));
+  return epilogue_spec(epilogue_problem(conv),
+                       power_of_two_in(packed_bytes(out, channels), std::max(conv.align, bytes_of(out))));
 }
 
 ConvBytes bytes_of(const Conv2d& conv) {
@@ -152,10 +164,12 @@ double operation_count(const Conv2d& conv) {
 }
 
 std::optional<double> distance_between(const Conv2d& a, const Conv2d& b) {
-  const std::optional<double> distance = distance_in_doublings({{a.n, b.n}, {a.h, b.h}, {a.w, b.w}, {a.c, b.c}, {a.k, b.k}});
+  const std::optional<double> distance =
+      distance_in_doublings({{a.n, b.n}, {a.h, b.h}, {a.w, b.w}, {a.c, b.c}, {a.k, b.k}});
   const auto kind_of = [](const Conv2d& conv) {
-    return std::tuple(conv.type, out_type(conv), conv.filter, conv.stride, conv.dilation, conv.layout, conv.groups == 1, is_depthwise(conv), conv.bias,
-                      conv.residual, conv.activation, conv.intermediate, geometry_of(conv).align_bytes, epilogue_spec(conv).align_bytes);
+    return std::tuple(conv.type, out_type(conv), conv.filter, conv.stride, conv.dilation, conv.layout, conv.groups == 1,
+                      is_depthwise(conv), conv.bias, conv.residual, conv.activation, conv.intermediate,
+                      geometry_of(conv).align_bytes, epilogue_spec(conv).align_bytes);
   };
   return distance && kind_of(a) == kind_of(b) ? distance : std::nullopt;
 }

@@ -29,14 +29,15 @@ Rejection reject_kernel(const WarpConfig& kernel, const ConvCase& in) {
 double time_us(const WarpConfig& kernel, const ConvCase& in) {
   const WarpSpec spec = warp_spec(kernel, multiplication_of(in));
   const double stage_bytes = double(spec.tile_m + std::min(spec.tile_n, in.geometry.group_k)) * spec.depth_bytes;
-  return kernel_time_us(block_cost(spec, in.device),
-                        {.jobs = double(block_count(kernel, in)),
-                         .stages = double(ceil_div(in.geometry.depth_bytes, spec.depth_bytes)),
-                         .sm_stage_bytes = stage_bytes,
-                         .l2_stage_bytes = stage_bytes,
-                         .read_bytes = double(in.bytes.input + in.bytes.weights + (in.conv.residual ? in.bytes.output : 0)),
-                         .written_bytes = double(in.bytes.output)},
-                        in.device);
+  return kernel_time_us(
+      block_cost(spec, in.device),
+      {.jobs = double(block_count(kernel, in)),
+       .stages = double(ceil_div(in.geometry.depth_bytes, spec.depth_bytes)),
+       .sm_stage_bytes = stage_bytes,
+       .l2_stage_bytes = stage_bytes,
+       .read_bytes = double(in.bytes.input + in.bytes.weights + (in.conv.residual ? in.bytes.output : 0)),
+       .written_bytes = double(in.bytes.output)},
+      in.device);
 }
 
 ConvKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in) {

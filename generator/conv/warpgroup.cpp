@@ -49,12 +49,17 @@ PatchSpec patch_spec(const PatchConfig& kernel, const ConvCase& in) {
   const int patches_bytes = bare.teams * (bare.patch.bytes + 16);
   const int stage_bytes = bare.weight_stage_bytes + 16;
   const int steps = bare.chunks * bare.tap_groups;
-  const int most_patches = std::clamp(ceil_div(enough_patch_bytes, patches_bytes), 2, bare.cluster_parts > 1 ? std::max(bare.chunks, 2) : 8);
+  const int most_patches =
+      std::clamp(ceil_div(enough_patch_bytes, patches_bytes), 2, bare.cluster_parts > 1 ? std::max(bare.chunks, 2) : 8);
   const int least_patches = bare.cluster_parts > 1 ? std::min(bare.chunks, 2) : 2;
-  const bool resident = steps <= max_resident_stages && i64{steps} * stage_bytes + least_patches * patches_bytes <= room_bytes;
+  const bool resident =
+      steps <= max_resident_stages && i64{steps} * stage_bytes + least_patches * patches_bytes <= room_bytes;
   const int least_weights = resident ? steps : std::min(3, steps);
-  const int patches = std::clamp((room_bytes - least_weights * stage_bytes) / patches_bytes, least_patches, most_patches);
-  const int weights = resident ? steps : std::clamp((room_bytes - patches * patches_bytes) / stage_bytes, least_weights, std::min(max_streamed_stages, steps));
+  const int patches =
+      std::clamp((room_bytes - least_weights * stage_bytes) / patches_bytes, least_patches, most_patches);
+  const int weights = resident ? steps
+                               : std::clamp((room_bytes - patches * patches_bytes) / stage_bytes, least_weights,
+                                            std::min(max_streamed_stages, steps));
   return spec_with(patches, weights, kernel, in);
 }
 
@@ -62,7 +67,9 @@ Rejection reject_geometry(const ConvCase& in) {
   const Geometry& g = in.geometry;
   if (in.device.architecture != 90) return "needs sm_90";
   if (g.depthwise) return "is not for depthwise convolution";
-  if (g.merges_taps) return g.type == Type::u4 || g.depth_bytes > max_taps * wgmma_step_bytes ? Rejection("cannot merge these taps") : std::nullopt;
+  if (g.merges_taps)
+    return g.type == Type::u4 || g.depth_bytes > max_taps * wgmma_step_bytes ? Rejection("cannot merge these taps")
+                                                                             : std::nullopt;
   if (g.segment_pitch % wgmma_step_bytes != 0) return "needs more than 16 bytes of channels for each tap";
   if (g.align_bytes < async_align_bytes) return "needs pixels that are aligned to 4 bytes";
   if (g.taps > max_taps) return "needs a filter of at most 64 taps";
@@ -73,10 +80,13 @@ Rejection reject_geometry(const ConvCase& in) {
 u32 row_blocks(const PatchSpec& spec, const ConvCase& in) {
   const i64 row_tiles = std::max<i64>(ceil_div(in.rows, spec.tile_m), 1);
   if (spec.cluster_parts > 1) return u32(row_tiles);
-  return u32(ceil_div(row_tiles, ceil_div(row_tiles, std::max(in.device.sm_count * spec.blocks_per_sm / spec.col_tiles, 1))));
+  return u32(
+      ceil_div(row_tiles, ceil_div(row_tiles, std::max(in.device.sm_count * spec.blocks_per_sm / spec.col_tiles, 1))));
 }
 
-i64 block_count(const PatchSpec& spec, const ConvCase& in) { return i64{row_blocks(spec, in)} * spec.col_tiles * spec.cluster_parts; }
+i64 block_count(const PatchSpec& spec, const ConvCase& in) {
+  return i64{row_blocks(spec, in)} * spec.col_tiles * spec.cluster_parts;
+}
 
 /// The packed matrix, with its columns split into the bits that permuted_column() exchanges.
 TensorMapRecipe weight_map(const PatchSpec& spec) {
@@ -85,7 +95,10 @@ TensorMapRecipe weight_map(const PatchSpec& spec) {
   const int run = spec.column_run;
   const int panel_bytes = panel_bytes_of(spec.tap_row_bytes);
   return {.base = {Slot::weights, g.has_widened ? g.widened_offset : g.matrix_offset},
-          .dimensions = {{pitch, 1, panel_bytes}, {2, pitch, 2}, {4, run * pitch, 4}, {run / 2, 2 * pitch, run / 2},
+          .dimensions = {{pitch, 1, panel_bytes},
+                         {2, pitch, 2},
+                         {4, run * pitch, 4},
+                         {run / 2, 2 * pitch, run / 2},
                          {g.packed_cols / (4 * run), 4 * pitch * run, spec.tile_n / (4 * run)}},
           .swizzle_bytes = panel_bytes};
 }
@@ -97,12 +110,14 @@ std::vector<Config> patch_configs(const ConvCase& in) {
   if (reject_geometry(in)) return configs;
   const int pitch = tap_pitch_of(in.geometry);
   // Short chunks are worth trying only if a patch is large, or if there are no long ones.
-  const int shortest = std::min(largest_divisor(pitch / wgmma_step_bytes, 4) * wgmma_step_bytes, in.geometry.taps > 1 || in.conv.type == Type::u4 ? 32 : 64);
+  const int shortest = std::min(largest_divisor(pitch / wgmma_step_bytes, 4) * wgmma_step_bytes,
+                                in.geometry.taps > 1 || in.conv.type == Type::u4 ? 32 : 64);
   for (const WarpgroupTile& tile : tiles) {
     const i64 jobs = ceil_div(in.rows, tile.x) * ceil_div(in.geometry.group_k, tile.y) * in.geometry.groups;
     for (int chunk_bytes = shortest; chunk_bytes <= std::min(pitch, max_chunk_bytes); chunk_bytes += wgmma_step_bytes) {
       for (const int split : {1, 2, 3, 4, 8}) {
-        if (split == 1 || jobs * split <= 2 * in.device.sm_count) configs.push_back({PatchConfig{tile, chunk_bytes}, split});
+        if (split == 1 || jobs * split <= 2 * in.device.sm_count)
+          configs.push_back({PatchConfig{tile, chunk_bytes}, split});
       }
     }
   }
@@ -112,14 +127,16 @@ std::vector<Config> patch_configs(const ConvCase& in) {
 Rejection reject_kernel(const PatchConfig& kernel, const ConvCase& in) {
   const Geometry& g = in.geometry;
   const int parts = in.config.split_k;
-  if (std::find(std::begin(tiles), std::end(tiles), kernel.tile) == std::end(tiles)) return "is not one of this version's tiles";
+  if (std::find(std::begin(tiles), std::end(tiles), kernel.tile) == std::end(tiles))
+    return "is not one of this version's tiles";
   if (Rejection reason = reject_geometry(in)) return reason;
   if (parts < 1 || parts > max_cluster_blocks) return "needs 1 to 8 parts";
   if (kernel.chunk_bytes < 1 || kernel.chunk_bytes > max_chunk_bytes || kernel.chunk_bytes % wgmma_step_bytes != 0 ||
       tap_pitch_of(g) % (kernel.chunk_bytes * parts) != 0) {
     return "cannot divide the channels into its chunks and parts";
   }
-  if (parts > 1 && (kernel.tile.teams > 1 || stages_output(in.epilogue))) return "cannot sum in a cluster with teams or ragged rows";
+  if (parts > 1 && (kernel.tile.teams > 1 || stages_output(in.epilogue)))
+    return "cannot sum in a cluster with teams or ragged rows";
   const PatchSpec spec = patch_spec(kernel, in);
   if (!spec.patch.rises) return "needs windows that move forward, which this much padding prevents";
   if (g.groups > 1 && g.group_k % (4 * spec.column_run) != 0) return "needs groups that are whole runs of columns";
@@ -138,27 +155,39 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
 
   // Per tile, in cycles. The epilogue barely overlaps with another team's wgmma.
   const double slab_steps = spec.tile_m / double(slab_rows) * spec.chunks * spec.taps * spec.tap_steps;
-  const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) + tuning.patch_step_cycles +
- (spec.g.merges_taps ? tuning.patch_raw_cycles : 0));
-  const double instructions = (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) + (spec.staged ? 4 : 0);
-  const double store = instructions * spec.tile_m * spec.tile_n / warpgroup_threads * (spec.keeps_columns ? 1 : tuning.patch_column_factor) /
+  const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) +
+                                    tuning.patch_step_cycles + (spec.g.merges_taps ? tuning.patch_raw_cycles : 0));
+  const double instructions =
+      (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) + (spec.staged ? 4 : 0);
+  const double store = instructions * spec.tile_m * spec.tile_n / warpgroup_threads *
+                       (spec.keeps_columns ? 1 : tuning.patch_column_factor) /
                        std::min(spec.cluster_parts, spec.store.pieces);
   const double patch_bytes = double(spec.chunks) * spec.patch.bytes;
   const double weight_bytes = double(spec.chunks) * spec.taps * spec.tap_bytes;
-  const double copies = patch_bytes / (spec.g.merges_taps ? word_bytes : spec.g.align_bytes) / spec.patch.threads * tuning.patch_copy_cycles;
-  const double alone = blend({math, spec.chunks * spec.tap_groups * tuning.patch_group_cycles, copies}) + store / spec.warpgroups * tuning.patch_store_cycles;
+  const double copies = patch_bytes / (spec.g.merges_taps ? word_bytes : spec.g.align_bytes) / spec.patch.threads *
+                        tuning.patch_copy_cycles;
+  const double alone = blend({math, spec.chunks * spec.tap_groups * tuning.patch_group_cycles, copies}) +
+                       store / spec.warpgroups * tuning.patch_store_cycles;
 
-  const double waits = std::max(double(spec.chunks) / spec.patch_stages, spec.resident ? 0 : spec.chunks * spec.tap_groups / (spec.weight_stages - 1.0));
+  const double waits = std::max(double(spec.chunks) / spec.patch_stages,
+                                spec.resident ? 0 : spec.chunks * spec.tap_groups / (spec.weight_stages - 1.0));
   const double team_us = std::ceil(blocks_per_sm / spec.blocks_per_sm) * std::ceil(tiles_per_block / spec.teams) *
                          blend({cycles_us(alone, device) + tuning.patch_tile_us, waits * tuning.patch_latency_us});
-  const double block_bytes = tiles_per_block * patch_bytes + weight_bytes * (spec.resident ? tuning.patch_weight_share : tiles_per_block);
-  const double busiest_us = blend({team_us, cycles_us(blocks_per_sm * tiles_per_block * (math + store * tuning.patch_store_issue_share), device),
-                                   cycles_us(blocks_per_sm * block_bytes / tuning.sm_bytes_per_cycle, device),
-                                   cycles_us(blocks * block_bytes / tuning.l2_bytes_per_cycle / device.sm_count, device),
-                                   dram_us(double(in.bytes.input / (spec.patch.gathers ? spec.g.x.stride * spec.g.y.stride : 1) + in.bytes.weights +
-                                                  in.bytes.output * (in.conv.residual ? 2 : 1)), device)});
+  const double block_bytes =
+      tiles_per_block * patch_bytes + weight_bytes * (spec.resident ? tuning.patch_weight_share : tiles_per_block);
+  const double busiest_us = blend(
+      {team_us, cycles_us(blocks_per_sm * tiles_per_block * (math + store * tuning.patch_store_issue_share), device),
+       cycles_us(blocks_per_sm * block_bytes / tuning.sm_bytes_per_cycle, device),
+       cycles_us(blocks * block_bytes / tuning.l2_bytes_per_cycle / device.sm_count, device),
+       dram_us(double(in.bytes.input / (spec.patch.gathers ? spec.g.x.stride * spec.g.y.stride : 1) + in.bytes.weights +
+                      in.bytes.output * (in.conv.residual ? 2 : 1)),
+               device)});
   const bool overlaps = 2 * blocks <= device.sm_count * spec.blocks_per_sm;
-  const double split_us = spec.cluster_parts == 1 ? 0 : tuning.patch_split_us + cycles_us(spec.consumers * spec.buffer_bytes / tuning.cluster_bytes_per_cycle, device);
+  const double split_us =
+      spec.cluster_parts == 1
+          ? 0
+          : tuning.patch_split_us +
+                cycles_us(spec.consumers * spec.buffer_bytes / tuning.cluster_bytes_per_cycle, device);
   return tuning.patch_start_us + (overlaps ? 0 : tuning.patch_overlap_us) + busiest_us + split_us;
 }
 
@@ -167,7 +196,8 @@ ConvKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
   return {.entry = "conv_warpgroup",
           .header = "conv/warpgroup.cuh",
           .spec = "PatchSpec spec" + to_source(spec),
-          .definitions = wgmma_definition(in.conv.type, spec.tile_n, std::nullopt, true) + "using Multiplier = WarpgroupConv<Kernel, Wgmma>;\n",
+          .definitions = wgmma_definition(in.conv.type, spec.tile_n, std::nullopt, true) +
+                         "using Multiplier = WarpgroupConv<Kernel, Wgmma>;\n",
           .call = "Multiplier(parameters, shape, maps).run();",
           .blocks = block_count(spec, in),
           .threads = spec.threads,

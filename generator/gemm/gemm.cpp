@@ -29,15 +29,17 @@ double job_count(const Gemm& gemm, const Config& config) {
 
 GridCost grid_cost(const GemmCase& in) {
   const Gemm& gemm = in.gemm;
-  const BlockTile tile = visit_kernel<WarpConfig, WarpgroupConfig>(in.config, [](const auto& kernel) { return block_tile(kernel); });
+  const BlockTile tile =
+      visit_kernel<WarpConfig, WarpgroupConfig>(in.config, [](const auto& kernel) { return block_tile(kernel); });
   const Tiling tiling = tiling_of(in.config, gemm);
   GridCost grid{.jobs = job_count(gemm, in.config) * tile.a_sharers * tile.b_sharers,
                 .stages = double(ceil_div(ceil_div(gemm.k, tiling.depth), in.config.split_k)),
                 .written_bytes = double(in.layout.out.data_bytes())};
   const auto add_operand = [&](const Matrix& matrix, int tile_extent, int sharers, Repack repack) {
     const double extent = double(matrix.extent()) / double(ceil_div(matrix.extent(), tile_extent));
-    const double bytes = extent * double(std::min<i64>(tiling.depth, gemm.k)) * matrix.element_bytes *
-                         (matrix.strides.row_bytes % 32 == 0 && matrix.align_bytes() == word_bytes ? 1 : tuning.odd_pitch_traffic);
+    const double bytes =
+        extent * double(std::min<i64>(tiling.depth, gemm.k)) * matrix.element_bytes *
+        (matrix.strides.row_bytes % 32 == 0 && matrix.align_bytes() == word_bytes ? 1 : tuning.odd_pitch_traffic);
     const auto data_bytes = double(matrix.data_bytes());
     grid.sm_stage_bytes += bytes * (1 + tuning.idle_row_share * (tile_extent / extent - 1));
     grid.l2_stage_bytes += bytes / sharers;
@@ -69,11 +71,15 @@ std::vector<BufferRule> buffer_rules(const Gemm& gemm, i64 workspace_bytes) {
 }  // namespace
 
 Rejection reject_config(const Gemm& gemm, const Config& config, const Target& target) {
-  if (!std::holds_alternative<WarpConfig>(config.kernel) && !std::holds_alternative<WarpgroupConfig>(config.kernel)) return "is not a GEMM's";
+  if (!std::holds_alternative<WarpConfig>(config.kernel) && !std::holds_alternative<WarpgroupConfig>(config.kernel))
+    return "is not a GEMM's";
   if (config.split_k < 1 || config.split_k > max_split_k) return "needs a split_k from 1 to 1024";
-  if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1)) return "has nothing to repack or split";
+  if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1))
+    return "has nothing to repack or split";
   const GemmCase in = case_of(gemm, config, target);
-  if (Rejection reason = visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return reject_kernel(kernel, in); })) return reason;
+  if (Rejection reason = visit_kernel<WarpConfig, WarpgroupConfig>(
+          config, [&](const auto& kernel) { return reject_kernel(kernel, in); }))
+    return reason;
   if (config.split_k > std::max<i64>(ceil_div(gemm.k, tiling_of(config, gemm).depth), 1)) {
     return "splits k into more parts than it has stages";
   }
@@ -88,7 +94,8 @@ Rejection reject_config(const Gemm& gemm, const Config& config, const Target& ta
 double predict_us(const Gemm& gemm, const Config& config, const Target& target) {
   if (is_empty(gemm)) return 0;
   const GemmCase in = case_of(gemm, config, target);
-  const BlockCost block = visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return block_cost(kernel, in); });
+  const BlockCost block =
+      visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return block_cost(kernel, in); });
   double time_us = kernel_time_us(block, grid_cost(in), target.device);
   if (repacks(config)) {
     const auto bytes = double((config.repack_a == Repack::none ? 0 : in.layout.a.data_bytes()) +
@@ -97,7 +104,8 @@ double predict_us(const Gemm& gemm, const Config& config, const Target& target) 
   }
   if (in.layout.reduces) {
     const auto bytes = double(in.layout.out.data_bytes());
-    time_us += helper_time_us(bytes * uncached_share(bytes, target.device) + double(matrix_c(gemm).data_bytes()), target.device);
+    time_us += helper_time_us(bytes * uncached_share(bytes, target.device) + double(matrix_c(gemm).data_bytes()),
+                              target.device);
   }
   return time_us;
 }
@@ -108,7 +116,8 @@ Recipe recipe_for(const Gemm& gemm, const Config& config, const Target& target) 
   if (is_empty(gemm)) return recipe;
   if (repacks(config)) recipe.launches.push_back(repack_launch(in));
   if (in.layout.weight_sums) recipe.launches.push_back(column_sums_launch(in));
-  recipe.launches.push_back(visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return kernel_launch(kernel, in); }));
+  recipe.launches.push_back(
+      visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return kernel_launch(kernel, in); }));
   if (in.layout.reduces) recipe.launches.push_back(reduce_launch(in));
   return recipe;
 }

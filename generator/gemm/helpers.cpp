@@ -52,11 +52,11 @@ Launch repack_launch(const GemmCase& in) {
   parameters.put_pointer(offsetof(RepackParameters, a.to), in.layout.a.address);
   parameters.put_pointer(offsetof(RepackParameters, b.from), from_b.address);
   parameters.put_pointer(offsetof(RepackParameters, b.to), in.layout.b.address);
-  return {.kernel = helper_kernel(
-              "gemm_repack", "gemm/repack.cuh", "RepackParameters", "repack_operands",
-              {fmt::format("Repack a = Repack::{}, b = Repack::{}", name_of(repack_a), name_of(repack_b)),
-               fmt::format("int element_bytes = {}, a_align_bytes = {}, b_align_bytes = {}", from_a.element_bytes,
-                           from_a.align_bytes(), from_b.align_bytes())}),
+  return {.kernel =
+              helper_kernel("gemm_repack", "gemm/repack.cuh", "RepackParameters", "repack_operands",
+                            {fmt::format("Repack a = Repack::{}, b = Repack::{}", name_of(repack_a), name_of(repack_b)),
+                             fmt::format("int element_bytes = {}, a_align_bytes = {}, b_align_bytes = {}",
+                                         from_a.element_bytes, from_a.align_bytes(), from_b.align_bytes())}),
           .blocks = repack_blocks(a, repack_a) + repack_blocks(b, repack_b),
           .threads = helper_threads,
           .shared_bytes = repack_a == Repack::transpose || repack_b == Repack::transpose ? repack_block_bytes : 0,

@@ -45,7 +45,8 @@ Matrix repacked(Matrix matrix, Repack repack, Workspace& workspace) {
 /// Tiles that run together should cover a square, unless a wider band of X stays in L2 while Y streams past.
 u32 band_of(const Gemm& gemm, const Tiling& tiling, const Device& device) {
   const double square = std::sqrt(double(device.sm_count) * tiling.tile_y / tiling.tile_x / 2);
-  const double cached = device.l2_bytes / 4.0 / (tiling.tile_x * double(std::max<i64>(gemm.k, 1)) * bytes_of(gemm.type));
+  const double cached =
+      device.l2_bytes / 4.0 / (tiling.tile_x * double(std::max<i64>(gemm.k, 1)) * bytes_of(gemm.type));
   const double widest = std::max({square * 1.5, cached, 1.0});
   return u32(ceil_div(tiling.tiles_x(), i64(std::ceil(double(tiling.tiles_x()) / widest))));
 }
@@ -56,11 +57,14 @@ PrefetchSizes prefetch_sizes(const Gemm& gemm, const GemmLayout& layout, const D
   if (device.architecture < 90) return {};
   const i64 read_bytes = layout.a.data_bytes() + layout.b.data_bytes();
   const bool small = read_bytes <= device.l2_bytes / 6;
-  const bool streams = 2 * read_bytes >= layout.out.data_bytes() && operation_count(gemm) < 128.0 * double(read_bytes + layout.out.data_bytes());
+  const bool streams = 2 * read_bytes >= layout.out.data_bytes() &&
+                       operation_count(gemm) < 128.0 * double(read_bytes + layout.out.data_bytes());
   const auto bytes = [&](const Matrix& matrix) -> u32 {
     if (matrix.address.slot == Slot::workspace || matrix.span_bytes() > matrix.data_bytes() * 5 / 4) return 0;
     const bool read_in_order = matrix.count > 16 || (matrix.k_major && matrix.row_bytes() <= 2048);
-    return small ? matrix.span_bytes() : streams && read_in_order ? std::min<i64>(matrix.span_bytes(), device.l2_bytes / 12) : 0;
+    return small                      ? matrix.span_bytes()
+           : streams && read_in_order ? std::min<i64>(matrix.span_bytes(), device.l2_bytes / 12)
+                                      : 0;
   };
   return {bytes(layout.a), bytes(layout.b)};
 }
@@ -82,16 +86,20 @@ GemmLayout lay_out(const Gemm& gemm, const Config& config, const Target& target)
   }
   // Without room for the weights' sums, each tile computes its own, slowly.
   std::optional<Address> weight_sums;
-  if (epilogue_problem(gemm).rule() == Rule::requantize && gemm.k > 0 && !is_empty(gemm) && b.count * gemm.n <= INT32_MAX) {
+  if (epilogue_problem(gemm).rule() == Rule::requantize && gemm.k > 0 && !is_empty(gemm) &&
+      b.count * gemm.n <= INT32_MAX) {
     Workspace larger = workspace;
     const Address address = larger.take(b.count * gemm.n * 4);
-    if (larger.used_bytes() <= target.workspace_limit_bytes) std::tie(weight_sums, workspace) = std::pair(address, larger);
+    if (larger.used_bytes() <= target.workspace_limit_bytes)
+      std::tie(weight_sums, workspace) = std::pair(address, larger);
   }
   const EpilogueSpec epilogue = reduces ? partial_sums_spec(gemm.type) : epilogue_spec(gemm);
-  return {a, b, out, {gemm.type, gemm.math, a.spec(), b.spec(), epilogue}, reduces, weight_sums, workspace.used_bytes()};
+  return {
+      a, b, out, {gemm.type, gemm.math, a.spec(), b.spec(), epilogue}, reduces, weight_sums, workspace.used_bytes()};
 }
 
-GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k, const Device& device) {
+GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k,
+                     const Device& device) {
   return {.m = int(gemm.m),
           .n = int(gemm.n),
           .k = int(gemm.k),
@@ -99,16 +107,17 @@ GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& t
           .b = layout.b.strides,
           .c = {int(layout.out.rows), int(layout.out.cols), layout.out.strides},
           .order = TileOrder({.tiles_x = u32(tiling.tiles_x()),
-                    .tiles_y = u32(tiling.tiles_y()),
-                    .batch = u32(gemm.batch),
-                    .splits = u32(split_k),
-                    .band = band_of(gemm, tiling, device),
-                    .stages = u32(ceil_div(gemm.k, tiling.depth))}),
+                              .tiles_y = u32(tiling.tiles_y()),
+                              .batch = u32(gemm.batch),
+                              .splits = u32(split_k),
+                              .band = band_of(gemm, tiling, device),
+                              .stages = u32(ceil_div(gemm.k, tiling.depth))}),
           .prefetch = prefetch_sizes(gemm, layout, device)};
 }
 
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape) {
-  ParameterBlock parameters(GemmParameters{.a = 0, .b = 0, .shape = shape, .epilogue = epilogue_arguments(gemm, layout)});
+  ParameterBlock parameters(
+      GemmParameters{.a = 0, .b = 0, .shape = shape, .epilogue = epilogue_arguments(gemm, layout)});
   parameters.put_pointer(offsetof(GemmParameters, a), layout.a.address);
   parameters.put_pointer(offsetof(GemmParameters, b), layout.b.address);
   bind_arguments(parameters, offsetof(GemmParameters, epilogue), layout, layout.out.address);

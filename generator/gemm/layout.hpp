@@ -33,7 +33,8 @@ struct Tiling {
 };
 
 /// The shape and parameters that kernels of both families take.
-GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k, const Device& device);
+GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k,
+                     const Device& device);
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape);
 
 /// The arguments of whichever kernel applies the rule, which bind_arguments() completes.

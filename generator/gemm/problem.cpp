@@ -20,8 +20,12 @@ Type out_type(const Gemm& gemm) { return gemm.out.value_or(default_out(gemm.type
 struct StoredShape {
   i64 rows, cols;
 };
-StoredShape stored_a(const Gemm& gemm) { return gemm.trans_a ? StoredShape{gemm.k, gemm.m} : StoredShape{gemm.m, gemm.k}; }
-StoredShape stored_b(const Gemm& gemm) { return gemm.trans_b ? StoredShape{gemm.n, gemm.k} : StoredShape{gemm.k, gemm.n}; }
+StoredShape stored_a(const Gemm& gemm) {
+  return gemm.trans_a ? StoredShape{gemm.k, gemm.m} : StoredShape{gemm.m, gemm.k};
+}
+StoredShape stored_b(const Gemm& gemm) {
+  return gemm.trans_b ? StoredShape{gemm.n, gemm.k} : StoredShape{gemm.k, gemm.n};
+}
 
 /// Checks one operand's strides, and drops those that are dense or never used.
 void settle_strides(char operand, StoredShape shape, i64 batch, Type type, Stride& leading, Stride& stride) {
@@ -85,8 +89,10 @@ Gemm canonical_form(const Gemm& gemm) {
   result.align = canonical_align(gemm.align, gemm.type, out_type(gemm));
   if (result.out == default_out(gemm.type)) result.out.reset();
   // A dense column is also a dense row, which is the faster way to read it.
-  if (gemm.m == 1 && gemm.trans_a && gemm.lda.value_or(1) == 1) std::tie(result.trans_a, result.lda) = std::pair(false, Stride());
-  if (gemm.n == 1 && !gemm.trans_b && gemm.ldb.value_or(1) == 1) std::tie(result.trans_b, result.ldb) = std::pair(true, Stride());
+  if (gemm.m == 1 && gemm.trans_a && gemm.lda.value_or(1) == 1)
+    std::tie(result.trans_a, result.lda) = std::pair(false, Stride());
+  if (gemm.n == 1 && !gemm.trans_b && gemm.ldb.value_or(1) == 1)
+    std::tie(result.trans_b, result.ldb) = std::pair(true, Stride());
   settle_strides('a', stored_a(result), gemm.batch, gemm.type, result.lda, result.stride_a);
   settle_strides('b', stored_b(result), gemm.batch, gemm.type, result.ldb, result.stride_b);
   settle_strides('c', {gemm.m, gemm.n}, gemm.batch, out_type(gemm), result.ldc, result.stride_c);
@@ -126,10 +132,13 @@ EpilogueSpec epilogue_spec(const Gemm& gemm) {
   return epilogue_spec(epilogue_problem(gemm), power_of_two_in(c.row_bytes(), c.align_bytes()));
 }
 
-double operation_count(const Gemm& gemm) { return 2 * double(gemm.batch) * double(gemm.m) * double(gemm.n) * double(gemm.k); }
+double operation_count(const Gemm& gemm) {
+  return 2 * double(gemm.batch) * double(gemm.m) * double(gemm.n) * double(gemm.k);
+}
 
 std::optional<double> distance_between(const Gemm& a, const Gemm& b) {
-  const std::optional<double> distance = distance_in_doublings({{a.m, b.m}, {a.n, b.n}, {a.k, b.k}, {a.batch, b.batch}});
+  const std::optional<double> distance =
+      distance_in_doublings({{a.m, b.m}, {a.n, b.n}, {a.k, b.k}, {a.batch, b.batch}});
   return distance && kind_of(a) == kind_of(b) ? distance : std::nullopt;
 }
 

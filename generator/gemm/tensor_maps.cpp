@@ -6,7 +6,9 @@ namespace {
 /// The rows of one tensor map's matrix, before they are divided into classes.
 i64 mapped_rows(const Matrix& matrix) { return is_stacked(matrix.strides) ? matrix.count * matrix.rows : matrix.rows; }
 
-MapDimension batch_dimension(const Matrix& matrix) { return {matrix.count, matrix.count > 1 ? matrix.strides.batch_bytes : word_bytes}; }
+MapDimension batch_dimension(const Matrix& matrix) {
+  return {matrix.count, matrix.count > 1 ? matrix.strides.batch_bytes : word_bytes};
+}
 
 }  // namespace
 
@@ -14,7 +16,8 @@ int classes_of(const Matrix& matrix) { return word_bytes / power_of_two_in(matri
 
 Rejection reject_strides(const Matrix& matrix) {
   constexpr i64 limit_bytes = i64{1} << 40;
-  if (std::max(matrix.strides.row_bytes * classes_of(matrix), matrix.strides.batch_bytes) < limit_bytes) return std::nullopt;
+  if (std::max(matrix.strides.row_bytes * classes_of(matrix), matrix.strides.batch_bytes) < limit_bytes)
+    return std::nullopt;
   return "needs strides below 2^40 bytes";
 }
 
@@ -35,12 +38,13 @@ std::vector<TensorMapRecipe> load_maps(const Matrix& matrix, const BoxTile& tile
   std::vector<TensorMapRecipe> maps;
   maps.reserve(tile.classes);
   for (int row = 0; row < tile.classes; ++row) {
-    maps.push_back({.base = {matrix.address.slot, matrix.address.offset_bytes + row * pitch_bytes},
-                    .dimensions = {{matrix.cols, matrix.element_bytes, tile.box_row_bytes / matrix.element_bytes},
-                                   {ceil_div(mapped_rows(matrix) - row, tile.classes), pitch_bytes * tile.classes, tile.box_rows},
-                                   stacked ? MapDimension{1, word_bytes} : batch_dimension(matrix)},
-                    .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
-                    .round_to_tf32 = type == Type::f32});
+    maps.push_back(
+        {.base = {matrix.address.slot, matrix.address.offset_bytes + row * pitch_bytes},
+         .dimensions = {{matrix.cols, matrix.element_bytes, tile.box_row_bytes / matrix.element_bytes},
+                        {ceil_div(mapped_rows(matrix) - row, tile.classes), pitch_bytes * tile.classes, tile.box_rows},
+                        stacked ? MapDimension{1, word_bytes} : batch_dimension(matrix)},
+         .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
+         .round_to_tf32 = type == Type::f32});
   }
   return maps;
 }

@@ -19,20 +19,20 @@ const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layo
 WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
   const Matrix& x = matrix_x(kernel.swap, in.layout);
   return WarpgroupSpec({.type = in.gemm.type,
-          .swap = kernel.swap,
-          .x = x.spec(),
-          .y = matrix_y(kernel.swap, in.layout).spec(),
-          .x_classes = classes_of(x),
-          .tile_x = kernel.tile.x,
-          .tile_y = kernel.tile.y,
-          .warpgroups = kernel.tile.warpgroups,
-          .teams = kernel.tile.teams,
-          .blocks_per_sm = kernel.tile.blocks_per_sm,
-          .passes = kernel.passes,
-          .stages = stages,
-          .multicast = kernel.multicast,
-          .cluster_parts = kernel.cluster_split ? in.config.split_k : 1,
-          .epilogue = in.layout.multiplication.epilogue});
+                        .swap = kernel.swap,
+                        .x = x.spec(),
+                        .y = matrix_y(kernel.swap, in.layout).spec(),
+                        .x_classes = classes_of(x),
+                        .tile_x = kernel.tile.x,
+                        .tile_y = kernel.tile.y,
+                        .warpgroups = kernel.tile.warpgroups,
+                        .teams = kernel.tile.teams,
+                        .blocks_per_sm = kernel.tile.blocks_per_sm,
+                        .passes = kernel.passes,
+                        .stages = stages,
+                        .multicast = kernel.multicast,
+                        .cluster_parts = kernel.cluster_split ? in.config.split_k : 1,
+                        .epilogue = in.layout.multiplication.epilogue});
 }
 
 /// With as many stages as fit, but never fewer than two.
@@ -44,7 +44,8 @@ WarpgroupSpec warpgroup_spec(const WarpgroupConfig& kernel, const GemmCase& in) 
 
 Rejection reject_clusters(const WarpgroupConfig& kernel, const GemmCase& in) {
   const int split_k = in.config.split_k;
-  if (kernel.cluster_split && (split_k < 2 || split_k > max_cluster_blocks)) return "needs 2 to 8 parts to sum in a cluster";
+  if (kernel.cluster_split && (split_k < 2 || split_k > max_cluster_blocks))
+    return "needs 2 to 8 parts to sum in a cluster";
   if (kernel.cluster_split && (kernel.multicast != Multicast::none || kernel.tile.teams > 1)) {
     return "cannot sum in a cluster with multicast or teams";
   }
@@ -109,7 +110,8 @@ std::vector<int> useful_passes(WarpgroupConfig kernel, const GemmCase& in) {
   if (kernel.cluster_split) {
     // A piece for every block if possible, but none so narrow that it writes less than a sector.
     kernel.passes = int(std::bit_ceil(unsigned(in.config.split_k)));
-    while (kernel.passes > 1 && (reject_kernel(kernel, in) || warpgroup_spec(kernel, in).store.used_row_bytes < 32)) kernel.passes /= 2;
+    while (kernel.passes > 1 && (reject_kernel(kernel, in) || warpgroup_spec(kernel, in).store.used_row_bytes < 32))
+      kernel.passes /= 2;
     return {kernel.passes};
   }
   constexpr int enough_stages = 5;
@@ -157,7 +159,8 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
           .serial_cycles = tuning.group_cycles * (spec.x_tile.needs_registers ? 2 : 1),
           .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
           .stages_in_flight = spec.stages - 1.0,
-          .store_cycles = store_cycles(store, spec.warpgroups) * owned_share * (spec.swap && store.out_bytes < 4 ? tuning.narrow_store_factor : 1),
+          .store_cycles = store_cycles(store, spec.warpgroups) * owned_share *
+                          (spec.swap && store.out_bytes < 4 ? tuning.narrow_store_factor : 1),
           .persistent = true,
           .hides_store = spec.teams > 1,
           .buffered_share = spec.store.by_tma ? 1.0 / spec.passes : 0,
@@ -178,21 +181,26 @@ Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
   maps.push_back(load_maps(matrix_y(spec.swap, in.layout), spec.y_tile, spec.type).front());
   if (spec.store.by_tma) maps.push_back(store_map(in.layout.out, spec.store));
 
-  return {.kernel = write_kernel(
-              {.entry = "gemm_warpgroup",
-               .header = "gemm/warpgroup.cuh",
-               .constants = {"WarpgroupSpec spec" + to_source(spec)},
-               .definitions = wgmma_definition(spec.type, spec.tile_y, spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major), spec.y.k_major) + "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
-               .launch_bounds = fmt::format("{}, {}", spec.threads, spec.blocks_per_sm),
-               .parameter_type = "GemmParameters",
-               .maps_type = "Multiplier::Maps",
-               .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) + "\n  Multiplier(parameters, shape, maps).run();"}),
-          .blocks = blocks,
-          .threads = spec.threads,
-          .shared_bytes = spec.shared_bytes,
-          .cluster_blocks = spec.cluster_parts * spec.sharers,
-          .parameters = gemm_parameters(in.gemm, in.layout, shape),
-          .maps = std::move(maps)};
+  return {
+      .kernel = write_kernel(
+          {.entry = "gemm_warpgroup",
+           .header = "gemm/warpgroup.cuh",
+           .constants = {"WarpgroupSpec spec" + to_source(spec)},
+           .definitions = wgmma_definition(spec.type, spec.tile_y,
+                                           spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major),
+                                           spec.y.k_major) +
+                          "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
+           .launch_bounds = fmt::format("{}, {}", spec.threads, spec.blocks_per_sm),
+           .parameter_type = "GemmParameters",
+           .maps_type = "Multiplier::Maps",
+           .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) +
+                   "\n  Multiplier(parameters, shape, maps).run();"}),
+      .blocks = blocks,
+      .threads = spec.threads,
+      .shared_bytes = spec.shared_bytes,
+      .cluster_blocks = spec.cluster_parts * spec.sharers,
+      .parameters = gemm_parameters(in.gemm, in.layout, shape),
+      .maps = std::move(maps)};
 }
 
 }  // namespace tilewright

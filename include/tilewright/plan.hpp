@@ -68,7 +68,8 @@ class Plan {
 
   /// Queues the packing of a convolution's `weights` into `packed`: packed_weights_bytes() of device memory, 16-byte
   /// aligned. The result serves every batch size, image size, config and quantization of that layer. May compile.
-  [[nodiscard]] PackedWeights pack(const void* weights, WeightLayout layout, void* packed, Stream stream = nullptr) const;
+  [[nodiscard]] PackedWeights pack(const void* weights, WeightLayout layout, void* packed,
+                                   Stream stream = nullptr) const;
   [[nodiscard]] std::size_t packed_weights_bytes() const;
 
   /// Checks the numbers and copies them to the GPU, synchronously. The result serves every plan with the

@@ -49,7 +49,8 @@ struct Pair {
 struct Padding {
   constexpr Padding(std::int64_t all) : Padding(all, all) {}
   constexpr Padding(std::int64_t h, std::int64_t w) : Padding(h, w, h, w) {}
-  constexpr Padding(std::int64_t top, std::int64_t left, std::int64_t bottom, std::int64_t right) : front(top, left), back(bottom, right) {}
+  constexpr Padding(std::int64_t top, std::int64_t left, std::int64_t bottom, std::int64_t right)
+      : front(top, left), back(bottom, right) {}
   bool operator==(const Padding&) const = default;
 
   Pair front, back;

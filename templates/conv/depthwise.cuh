@@ -33,7 +33,8 @@ class DepthwiseConv {
   };
 
  public:
-  TW_DEVICE DepthwiseConv(const ConvParameters& parameters, const ConvShape& shape) : parameters_(parameters), shape_(shape) {}
+  TW_DEVICE DepthwiseConv(const ConvParameters& parameters, const ConvShape& shape)
+      : parameters_(parameters), shape_(shape) {}
 
   TW_DEVICE void run() {
     constexpr Geometry g = K::geometry;
@@ -51,19 +52,23 @@ class DepthwiseConv {
 
     const QuadStore<Epilogue> store(parameters_.epilogue, 0, channel, g.k);
 #pragma unroll 1
-    for (int first_tap_row = 0; first_tap_row < g.y.filter; first_tap_row += band) add_band(g.corner(first_output), channel, first_tap_row);
+    for (int first_tap_row = 0; first_tap_row < g.y.filter; first_tap_row += band)
+      add_band(g.corner(first_output), channel, first_tap_row);
 
     const auto offset = [&](int i) {
-      return (u64{first_output} * g.k + channel + i64{i / spec.cols * g.x.outputs + i % spec.cols} * g.k) * bytes_of(spec.epilogue.out);
+      return (u64{first_output} * g.k + channel + i64{i / spec.cols * g.x.outputs + i % spec.cols} * g.k) *
+             bytes_of(spec.epilogue.out);
     };
     const auto exists = [&](int i) {
-      return (g.y.outputs % spec.rows == 0 || row + i / spec.cols < g.y.outputs) && (g.x.outputs % spec.cols == 0 || col + i % spec.cols < g.x.outputs);
+      return (g.y.outputs % spec.rows == 0 || row + i / spec.cols < g.y.outputs) &&
+             (g.x.outputs % spec.cols == 0 || col + i % spec.cols < g.x.outputs);
     };
     decltype(store.load_residuals(0)) residuals[spec.rows * spec.cols];
 #pragma unroll
     for (int i = 0; i < spec.rows * spec.cols; ++i) residuals[i] = store.load_residuals(offset(i), exists(i));
 #pragma unroll
-    for (int i = 0; i < spec.rows * spec.cols; ++i) store.store(sums_[i / spec.cols][i % spec.cols], residuals[i], offset(i), exists(i));
+    for (int i = 0; i < spec.rows * spec.cols; ++i)
+      store.store(sums_[i / spec.cols][i % spec.cols], residuals[i], offset(i), exists(i));
   }
 
  private:
@@ -74,7 +79,8 @@ class DepthwiseConv {
     const int bytes = g.c % 4 == 0 ? quad_bytes : int(g.c - channel) * bytes_of(type);
     const u32 padding = padding_of<type>(parameters_.epilogue.scalars);
     const int band_y = first_tap_row * g.y.dilation;
-    const u64 input = parameters_.input + (corner.pixel + i64{band_y} * g.x.size) * g.pixel_bytes + channel * bytes_of(type);
+    const u64 input =
+        parameters_.input + (corner.pixel + i64{band_y} * g.x.size) * g.pixel_bytes + channel * bytes_of(type);
 
     Quad weights[band * g.x.filter];
 #pragma unroll
@@ -87,7 +93,8 @@ class DepthwiseConv {
       Quad pixels[across.count()];
 #pragma unroll
       for (int x = 0; x < across.count(); ++x) {
-        const bool inside = u32(corner.y + band_y + down.distance(y)) < u32(g.y.size) && u32(corner.x + across.distance(x)) < u32(g.x.size);
+        const bool inside = u32(corner.y + band_y + down.distance(y)) < u32(g.y.size) &&
+                            u32(corner.x + across.distance(x)) < u32(g.x.size);
         const i64 pixel = i64{down.distance(y)} * g.x.size + across.distance(x);
         pixels[x] = load_pieces<quad_bytes, g.align_bytes>(input, {u64(pixel * g.pixel_bytes), bytes, inside});
         if (!is_float(type) && !inside) pixels[x].reg[0] = padding;

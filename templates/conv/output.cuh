@@ -40,7 +40,9 @@ class ConvOutput {
         direct_(arguments, ColumnTable<S>(columns)) {}
 
   /// These two are called once, by the whole team, for any of its tiles.
-  TW_DEVICE void load_columns(Origin origin, u32 thread) const { ColumnTable<S>(columns_).load(arguments_, shape_, origin, thread); }
+  TW_DEVICE void load_columns(Origin origin, u32 thread) const {
+    ColumnTable<S>(columns_).load(arguments_, shape_, origin, thread);
+  }
 
   template <class Team>
   TW_DEVICE void keep_columns(const Sums& sums, const Team& team) {

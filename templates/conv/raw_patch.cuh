@@ -11,7 +11,8 @@ namespace tilewright {
 template <class K>
 class RawPatch {
  public:
-  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 /*group*/, u32 /*first_byte*/, u32 thread) {
+  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 /*group*/,
+                             u32 /*first_byte*/, u32 thread) {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const u64 first_word = start_of(input, first_row) & ~u64{word_bytes - 1};
@@ -32,7 +33,8 @@ class RawPatch {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       corners_[h] = g.corner(min_of<u32>(first_row + warp_row + 8 * h + threadIdx.x % warp_threads / 4, rows - 1));
-      places_[h] = skip_of<g.align_bytes>(start_of(input, first_row)) + (corners_[h].pixel - g.corner(first_row).pixel) * g.pixel_bytes + threadIdx.x % 4 * 4;
+      places_[h] = skip_of<g.align_bytes>(start_of(input, first_row)) +
+                   (corners_[h].pixel - g.corner(first_row).pixel) * g.pixel_bytes + threadIdx.x % 4 * 4;
     }
   }
 
@@ -52,7 +54,8 @@ class RawPatch {
       reg = load_shared<4>(address).reg[0];
       if constexpr (g.align_bytes < 4) reg = __funnelshift_r(reg, load_shared<4>(address + 4).reg[0], place * 8);
       const int own_byte = byte + int(threadIdx.x % 4) * 4;
-      const u32 inside = bytes_below(g.window_end(corners_[h].x) - own_byte) & ~bytes_below(g.window_start(corners_[h].x) - own_byte);
+      const u32 inside =
+          bytes_below(g.window_end(corners_[h].x) - own_byte) & ~bytes_below(g.window_start(corners_[h].x) - own_byte);
       const u32 present = g.inside(corners_[h].y + line * g.y.dilation, 0) ? inside : 0;
       reg = (reg & present) | (padding & ~present);
     }

@@ -13,29 +13,33 @@ class SlotPatch {
   using Tile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
 
  public:
-/// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of `group`.
-static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte, u32 thread) {
-  constexpr Geometry g = K::geometry;
-  constexpr PatchLayout layout = K::spec.patch;
-  const u32 own_slot = thread / layout.lanes;
-  const u32 own_byte = thread % layout.lanes * word_bytes;
-  const int own_pixel = g.corner(first_row).pixel + int(own_slot) * layout.planes;
+  /// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of
+  /// `group`.
+  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte,
+                             u32 thread) {
+    constexpr Geometry g = K::geometry;
+    constexpr PatchLayout layout = K::spec.patch;
+    const u32 own_slot = thread / layout.lanes;
+    const u32 own_byte = thread % layout.lanes * word_bytes;
+    const int own_pixel = g.corner(first_row).pixel + int(own_slot) * layout.planes;
 #pragma unroll
-  for (int slot = 0; slot < layout.slots; slot += layout.slots_per_pass) {
-    const int in_lines = slot % layout.plane_slots * layout.planes + slot / layout.plane_slots;
-    const int line = layout.lines_apart ? in_lines / layout.apart_slots : 0;
-    const int pixel = layout.gathers ? g.corner(min_of<u32>(first_row + own_slot + slot, shape.rows - 1)).pixel
-                                     : own_pixel + in_lines + line * (layout.line_step - layout.line_slots);
-    const bool exists = (layout.gathers && !g.padded) || u32(pixel) < u32(shape.pixels);
+    for (int slot = 0; slot < layout.slots; slot += layout.slots_per_pass) {
+      const int in_lines = slot % layout.plane_slots * layout.planes + slot / layout.plane_slots;
+      const int line = layout.lines_apart ? in_lines / layout.apart_slots : 0;
+      const int pixel = layout.gathers ? g.corner(min_of<u32>(first_row + own_slot + slot, shape.rows - 1)).pixel
+                                       : own_pixel + in_lines + line * (layout.line_step - layout.line_slots);
+      const bool exists = (layout.gathers && !g.padded) || u32(pixel) < u32(shape.pixels);
 #pragma unroll
-    for (int more = 0; more < layout.chunk_bytes; more += layout.lanes * word_bytes) {
-      const u32 byte = first_byte + own_byte + more;
-      const u64 address = input + g.channel_offset(group * g.group_bytes + byte, g.in_area) + g.pixel_offset(pixel, g.in_area, g.pixel_bytes);
-      const int bytes = g.segment_bytes == g.segment_pitch ? word_bytes : bytes_in_word<1>(g.segment_bytes - int(byte));
-      copy_word_async<g.align_bytes>(patch + Tile::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
+      for (int more = 0; more < layout.chunk_bytes; more += layout.lanes * word_bytes) {
+        const u32 byte = first_byte + own_byte + more;
+        const u64 address = input + g.channel_offset(group * g.group_bytes + byte, g.in_area) +
+                            g.pixel_offset(pixel, g.in_area, g.pixel_bytes);
+        const int bytes =
+            g.segment_bytes == g.segment_pitch ? word_bytes : bytes_in_word<1>(g.segment_bytes - int(byte));
+        copy_word_async<g.align_bytes>(patch + Tile::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
+      }
     }
   }
-}
 
   SlotPatch() = default;
   TW_DEVICE SlotPatch(u64 /*input*/, u32 first_row, u32 warp_row, int rows) {
@@ -46,7 +50,8 @@ static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 fir
   }
 
   /// A tap outside the image reads `padding_line` instead, on the banks that it would have used.
-  TW_DEVICE void read(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding_line, u32 /*padding*/, int tap) const {
+  TW_DEVICE void read(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding_line, u32 /*padding*/,
+                      int tap) const {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const int down = tap / g.x.filter;

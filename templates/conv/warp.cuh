@@ -36,13 +36,17 @@ class WindowLoader {
 
     // The window's own part and the tap's part of the address add up, so each is worked out once.
     constexpr int pixel_step = g.layout == Layout::nhwc ? g.pixel_bytes : channel_block_bytes;
-    const u64 window = input_ + i64{corner.pixel} * pixel_step + images_[pass] * (i64{g.in_area} * (g.pixel_bytes - pixel_step));
-    const i64 tap = (i64{down} * g.x.size + across) * pixel_step + g.channel_offset(group_ * g.group_bytes + byte, g.in_area);
+    const u64 window =
+        input_ + i64{corner.pixel} * pixel_step + images_[pass] * (i64{g.in_area} * (g.pixel_bytes - pixel_step));
+    const i64 tap =
+        (i64{down} * g.x.size + across) * pixel_step + g.channel_offset(group_ * g.group_bytes + byte, g.in_area);
 
     const int end = g.merges_taps ? g.window_end(corner.x) : g.segment_bytes;
     const bool inside = segment < g.segments && g.inside(corner.y + down, g.merges_taps ? 0 : corner.x + across);
     const int bytes = g.segment_bytes == g.segment_pitch && !g.merges_taps ? word_bytes : bytes_in_word<1>(end - byte);
-    return {.address = window + tap, .bytes = inside ? bytes : 0, .first = g.merges_taps ? max_of(g.window_start(corner.x) - byte, 0) : 0,
+    return {.address = window + tap,
+            .bytes = inside ? bytes : 0,
+            .first = g.merges_taps ? max_of(g.window_start(corner.x) - byte, 0) : 0,
             .fill = g.padded ? padding_ : 0};
   }
 
@@ -63,13 +67,21 @@ TW_DEVICE void warp_conv(const ConvParameters& parameters, const ConvShape& shap
   using B = typename WarpParts<K>::B;
   prefetch_operands(parameters, shape, spec.threads);
   constexpr u32 col_tiles = ceil_div(g.group_k, spec.tile_n);
-  const Origin tile{blockIdx.x / col_tiles % g.groups, blockIdx.x / col_tiles / g.groups * spec.tile_m, blockIdx.x % col_tiles * spec.tile_n};
-  TileCopy<A, WindowLoader<K, A>> a(parameters.input, tile, shape.rows, padding_of<g.type>(parameters.epilogue.scalars));
+  const Origin tile{blockIdx.x / col_tiles % g.groups, blockIdx.x / col_tiles / g.groups * spec.tile_m,
+                    blockIdx.x % col_tiles * spec.tile_n};
+  TileCopy<A, WindowLoader<K, A>> a(parameters.input, tile, shape.rows,
+                                    padding_of<g.type>(parameters.epilogue.scalars));
   TileCopy<B, MatrixLoader<B, spec.sum_run, spec.column_run>> b(
-      MatrixWindow{parameters.weights + g.matrix_offset, {g.depth_bytes, i64{g.group_k} * g.depth_bytes}, tile.batch, tile.col,
-                   g.group_k, 0, g.depth_bytes / spec.element_bytes});
+      MatrixWindow{parameters.weights + g.matrix_offset,
+                   {g.depth_bytes, i64{g.group_k} * g.depth_bytes},
+                   tile.batch,
+                   tile.col,
+                   g.group_k,
+                   0,
+                   g.depth_bytes / spec.element_bytes});
   auto core = make_core<K>();
-  ConvOutput<K, typename WarpParts<K>::Store, decltype(core)> output(parameters.epilogue, shape.rows, core.staging(), core.columns());
+  ConvOutput<K, typename WarpParts<K>::Store, decltype(core)> output(parameters.epilogue, shape.rows, core.staging(),
+                                                                     core.columns());
   const WarpTeam team;
   follow_previous_kernel();
   output.load_columns(core.origin(tile), team.thread);

@@ -35,10 +35,11 @@ class WarpgroupConv {
 
   TW_DEVICE void run() const {
     if (K::geometry.padded && threadIdx.x < warp_threads) {
-      store_shared(shared_base() + spec.padding_offset + 4 * threadIdx.x, Bits<4>{padding_of<type>(parameters_.epilogue.scalars)});
+      store_shared(shared_base() + spec.padding_offset + 4 * threadIdx.x,
+                   Bits<4>{padding_of<type>(parameters_.epilogue.scalars)});
     }
-    run_roles<K, (spec.cluster_parts > 1)>([&](u32 warp) { initialize(warp); }, [&](u32 consumer) { consume(consumer); },
-                                           [&](u32 warp) { produce(warp); });
+    run_roles<K, (spec.cluster_parts > 1)>([&](u32 warp) { initialize(warp); },
+                                           [&](u32 consumer) { consume(consumer); }, [&](u32 warp) { produce(warp); });
   }
 
  private:
@@ -55,9 +56,15 @@ class WarpgroupConv {
   TW_DEVICE u32 row_step() const { return spec.teams * shape_.row_blocks * spec.tile_m; }
 
   static TW_DEVICE WeightRing weight_ring() { return WeightRing(shared_base() + spec.weight_barriers_offset); }
-  static TW_DEVICE PatchRing patch_ring(u32 team) { return PatchRing(shared_base() + spec.patch_barriers_offset + 16 * spec.patch_stages * team); }
-  static TW_DEVICE u32 patch(u32 team, u32 slot) { return shared_base() + spec.patches_offset + (team * spec.patch_stages + slot) * spec.patch.bytes; }
-  static TW_DEVICE u32 weights(u32 slot, int tap) { return shared_base() + slot * spec.weight_stage_bytes + tap * spec.tap_bytes; }
+  static TW_DEVICE PatchRing patch_ring(u32 team) {
+    return PatchRing(shared_base() + spec.patch_barriers_offset + 16 * spec.patch_stages * team);
+  }
+  static TW_DEVICE u32 patch(u32 team, u32 slot) {
+    return shared_base() + spec.patches_offset + (team * spec.patch_stages + slot) * spec.patch.bytes;
+  }
+  static TW_DEVICE u32 weights(u32 slot, int tap) {
+    return shared_base() + slot * spec.weight_stage_bytes + tap * spec.tap_bytes;
+  }
   static TW_DEVICE ClusterSum<Store, sum_type(type), spec.cluster_parts> cluster_sum() {
     return {shared_base() + spec.inbox_barrier_offset, part()};
   }
@@ -92,12 +99,14 @@ class WarpgroupConv {
       for (int step = 0; step < spec.chunks * spec.tap_groups; ++step, ring.next()) {
         if constexpr (!spec.resident) ring.wait_until_empty();
         arrive_expecting(ring.full_barrier(), spec.weight_stage_bytes);
-        const int first_byte = step % spec.tap_groups * spec.group_taps * tap_pitch + int(chunk_byte(step / spec.tap_groups)) * spec.widening;
+        const int first_byte = step % spec.tap_groups * spec.group_taps * tap_pitch +
+                               int(chunk_byte(step / spec.tap_groups)) * spec.widening;
 #pragma unroll
         for (int byte = 0; byte < spec.group_taps * spec.tap_row_bytes; byte += WeightTile::pitch) {
           const int tap = byte / spec.tap_row_bytes;
-          load_permuted_box(weights(ring.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes), weight_map_,
-                            first_byte + tap * tap_pitch + byte % spec.tap_row_bytes, column_block, ring.full_barrier());
+          load_permuted_box(weights(ring.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
+                            weight_map_, first_byte + tap * tap_pitch + byte % spec.tap_row_bytes, column_block,
+                            ring.full_barrier());
         }
       }
     }
@@ -113,7 +122,7 @@ class WarpgroupConv {
         ring.wait_until_empty();
         // Were the thread's number known to be constant, every address would be kept, in registers that are not there.
         Patch::load(patch(team, ring.slot()), parameters_.input, shape_, opaque(row), group(), chunk_byte(chunk),
-                      opaque(threadIdx.x) % spec.patch.threads);
+                    opaque(threadIdx.x) % spec.patch.threads);
         arrive_after_copies(ring.full_barrier());
       }
     }
@@ -127,14 +136,16 @@ class WarpgroupConv {
     const u32 buffer = shared_base() + spec.buffers_offset + consumer * spec.buffer_bytes;
     const WarpgroupTeam<spec.store.out_bytes> storers{1 + consumer, nullptr};
     ConvOutput<K, Store, Sums, spec.keeps_columns, spec.cluster_parts> output(
-        parameters_.epilogue, shape_.rows, buffer, shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes, part());
+        parameters_.epilogue, shape_.rows, buffer,
+        shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes, part());
     const auto origin = [&](u32 row) { return Origin{group(), row + own_row, first_col()}; };
     Sums sums;
 
     // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
     constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
     prefetch_operands(parameters_, shape_, spec.consumers * warpgroup_threads);
-    if (spec.epilogue.bias && !early_columns) prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, warpgroup_threads);
+    if (spec.epilogue.bias && !early_columns)
+      prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, warpgroup_threads);
     if constexpr (!early_columns) follow_previous_kernel();
     output.load_columns(origin(0), storers.thread);
     output.keep_columns(sums, storers);
@@ -150,7 +161,8 @@ class WarpgroupConv {
       if constexpr (spec.cluster_parts > 1) cluster_sum().add_up(sums, buffer);
       if constexpr (type == Type::u4) {
 #pragma unroll
-        for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i) sums.slabs[i / (spec.tile_n / 2)][i % (spec.tile_n / 2)] >>= 4;  // See Geometry.
+        for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i)
+          sums.slabs[i / (spec.tile_n / 2)][i % (spec.tile_n / 2)] >>= 4;  // See Geometry.
       }
       output.finish(sums, origin(row), storers);
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a cluster for every tile.
@@ -161,7 +173,8 @@ class WarpgroupConv {
     Patch rows[spec.slabs];
 #pragma unroll
     for (int slab = 0; slab < spec.slabs; ++slab) {
-      rows[slab] = {parameters_.input, row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16, shape_.rows};
+      rows[slab] = {parameters_.input, row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16,
+                    shape_.rows};
     }
     const bool awaits_weights = !spec.resident || row == first_row(team);
     if constexpr (spec.resident) ring = weight_ring();
@@ -175,7 +188,8 @@ class WarpgroupConv {
         Word fragments[spec.group_taps * spec.slabs][spec.tap_steps];
 #pragma unroll
         for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
-          rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset, padding_of<type>(parameters_.epilogue.scalars),
+          rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
+                                    padding_of<type>(parameters_.epilogue.scalars),
                                     taps * spec.group_taps + i / spec.slabs);
         }
         if (awaits_weights) ring.wait_until_full();
@@ -192,7 +206,8 @@ class WarpgroupConv {
     if constexpr (!spec.resident) ring.release(previous_slot);
   }
 
-  static TW_DEVICE void multiply_group(Sums& sums, Word (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps], u32 slot, bool add) {
+  static TW_DEVICE void multiply_group(Sums& sums, Word (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps],
+                                       u32 slot, bool add) {
 #pragma unroll
     for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
       u32& reg = fragments[i / 4 / spec.tap_steps][i / 4 % spec.tap_steps].reg[i % 4];
@@ -204,7 +219,8 @@ class WarpgroupConv {
       const int slab = i % spec.slabs;
       const int step = i / spec.slabs % spec.tap_steps;
       const int tap = i / spec.slabs / spec.tap_steps;
-      Wgmma::multiply(sums.slabs[slab], fragments[tap * spec.slabs + slab][step], descriptor<WeightTile, true>(weights(slot, 0), step) + tap * spec.tap_bytes / word_bytes,
+      Wgmma::multiply(sums.slabs[slab], fragments[tap * spec.slabs + slab][step],
+                      descriptor<WeightTile, true>(weights(slot, 0), step) + tap * spec.tap_bytes / word_bytes,
                       add || i >= spec.slabs);
     }
     commit_wgmma_group();

@@ -46,7 +46,8 @@ class ColumnTable {
 #pragma unroll
     for (int i = 0; i < spec.column_fields * Run; i += together) {
       const int field = i / Run;
-      const auto values = load_shared<4 * together>(address_ + column_place(col) + field * spec.field_bytes + column_place(more + i % Run));
+      const auto values = load_shared<4 * together>(address_ + column_place(col) + field * spec.field_bytes +
+                                                    column_place(more + i % Run));
 #pragma unroll
       for (int e = 0; e < together; ++e) columns[i % Run + e].reg[field] = values.reg[e];
     }
@@ -58,7 +59,8 @@ class ColumnTable {
 
 /// Applies the rule to `Count` neighbouring sums from (i, j).
 template <class Arithmetic, int Count, class Sums, class Residuals>
-TW_DEVICE auto apply_to_run(Sums& sums, int i, int j, const typename Arithmetic::Column* columns, Residuals residuals, const Scalars& scalars) {
+TW_DEVICE auto apply_to_run(Sums& sums, int i, int j, const typename Arithmetic::Column* columns, Residuals residuals,
+                            const Scalars& scalars) {
   decltype(+sums.at(0, 0)) run[Count];
 #pragma unroll
   for (int e = 0; e < Count; ++e) run[e] = sums.at(i, j + e);

@@ -23,7 +23,8 @@ class DirectStore {
   /// Call it once the table is complete.
   TW_DEVICE void keep_columns(const Sums& sums) {
 #pragma unroll
-    for (int j = 0; j < Sums::cols && Keep; j += Sums::run) table_.template read<Sums::run>(columns_ + j, sums.first_col, Sums::col(j));
+    for (int j = 0; j < Sums::cols && Keep; j += Sums::run)
+      table_.template read<Sums::run>(columns_ + j, sums.first_col, Sums::col(j));
   }
 
   /// Starts loading the residuals. Where `Owners` teams hold the same tile, they take turns to own its runs.
@@ -56,7 +57,8 @@ class DirectStore {
         values = apply_to_run<typename Table::Arithmetic, part>(sums, i, j, columns_ + j, values, arguments_.scalars);
 #pragma unroll
         for (int r = 0; r < part_registers; ++r) own[r] = values.reg[r];
-        if ((j + part) % Sums::run == 0) store_pieces<spec.align_bytes>(arguments_.out, where(i, j + part - Sums::run), values_[piece]);
+        if ((j + part) % Sums::run == 0)
+          store_pieces<spec.align_bytes>(arguments_.out, where(i, j + part - Sums::run), values_[piece]);
       }
     }
   }
@@ -89,7 +91,8 @@ class QuadStore {
 
   template <class Sum>
   TW_DEVICE void store(const Sum (&sums)[4], Bits<bytes> residuals, u64 offset, bool exists = true) const {
-    store_pieces<E::value.align_bytes>(arguments_.out, {offset, bytes_, exists}, Arithmetic::apply(sums, columns_, residuals, arguments_.scalars));
+    store_pieces<E::value.align_bytes>(arguments_.out, {offset, bytes_, exists},
+                                       Arithmetic::apply(sums, columns_, residuals, arguments_.scalars));
   }
 
  private:

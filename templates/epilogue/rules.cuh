@@ -45,8 +45,8 @@ struct EpilogueRule {
   }
 
   template <int Run>
-  static TW_DEVICE Packed<out, Run> apply(const Number<out> (&sums)[Run], const Column* columns, Packed<out, Run> residuals,
-                                          const Scalars& s) {
+  static TW_DEVICE Packed<out, Run> apply(const Number<out> (&sums)[Run], const Column* columns,
+                                          Packed<out, Run> residuals, const Scalars& s) {
     Number<out> results[Run];
 #pragma unroll
     for (int e = 0; e < Run; ++e) {
@@ -88,7 +88,8 @@ struct EpilogueRule<E, Rule::requantize> {
       const auto exact = float(int(u32(sums[e]) + channels[e].reg[0]));
       v[e] = fmaf(exact, unpack<Type::f32>(channels[e], 1), unpack<Type::f32>(channels[e], 2));
       if constexpr (E::value.intermediate) {
-        const float inside = fminf(fmaxf(v[e], float(lowest_code(out) - s.intermediate_zero)), float(highest_code(out) - s.intermediate_zero));
+        const float inside = fminf(fmaxf(v[e], float(lowest_code(out) - s.intermediate_zero)),
+                                   float(highest_code(out) - s.intermediate_zero));
         v[e] = rounded_minus(inside, 0) * s.intermediate_ratio;
       }
       if constexpr (E::value.residual) v[e] = fmaf(s.beta, residual_value(residuals, e, s.residual_zero), v[e]);
@@ -114,9 +115,11 @@ struct EpilogueRule<E, Rule::requantize> {
     if constexpr (is_float(out)) {
       return unpack<out>(residuals, e);
     } else {
-      const u32 bytes = out == Type::u4 ? residuals.reg[e / 8] >> e % 2 * 4 & 0x0f0f0f0f : residuals.reg[e / 4] ^ sign_bits;
+      const u32 bytes =
+          out == Type::u4 ? residuals.reg[e / 8] >> e % 2 * 4 & 0x0f0f0f0f : residuals.reg[e / 4] ^ sign_bits;
       const u32 byte = out == Type::u4 ? e % 8 / 2 : e % 4;
-      return __uint_as_float(__byte_perm(0x4b000000, bytes, 0x3004 + byte)) - float((1 << 23) + zero - lowest_code(out));
+      return __uint_as_float(__byte_perm(0x4b000000, bytes, 0x3004 + byte)) -
+             float((1 << 23) + zero - lowest_code(out));
     }
   }
 
@@ -141,10 +144,12 @@ struct EpilogueRule<E, Rule::requantize> {
   }
 
   static TW_DEVICE u32 weight_sum(const WeightSums& source, u32 batch, u32 col, bool wanted) {
-    auto sum = int(load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4, wanted && source.sums != 0).reg[0]);
+    auto sum = int(
+        load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4, wanted && source.sums != 0).reg[0]);
     const u64 first = source.weights + batch * source.batch_bytes + col * source.column_bytes;
 #pragma unroll 4
-    for (int k = 0; k < (wanted && source.sums == 0 ? source.depth : 0); ++k) sum += unpack<Type::s8>(load_global<1>(first + k * source.depth_bytes));
+    for (int k = 0; k < (wanted && source.sums == 0 ? source.depth : 0); ++k)
+      sum += unpack<Type::s8>(load_global<1>(first + k * source.depth_bytes));
     return sum;
   }
 

@@ -75,7 +75,8 @@ class TileStore {
     for (int first = 0; first < cols; first += batch) {
       typename Table::Column columns[batch] = {};
 #pragma unroll
-      for (int j = 0; j < batch; j += run) columns_.template read<run>(columns + j, sums.first_col, Sums::col(across * cols + first + j));
+      for (int j = 0; j < batch; j += run)
+        columns_.template read<run>(columns + j, sums.first_col, Sums::col(across * cols + first + j));
 #pragma unroll
       for (int i = 0; i < rows; ++i) {
         const auto place = [&](int j) {
@@ -89,8 +90,9 @@ class TileStore {
         }
 #pragma unroll
         for (int j = 0; j < batch; j += run) {
-          store_shared(place(j), apply_to_run<typename Table::Arithmetic, run>(sums, down * rows + i, across * cols + first + j, columns + j,
-                                                                          residuals[j / run], arguments_.scalars));
+          store_shared(place(j), apply_to_run<typename Table::Arithmetic, run>(sums, down * rows + i,
+                                                                               across * cols + first + j, columns + j,
+                                                                               residuals[j / run], arguments_.scalars));
         }
       }
     }

@@ -65,7 +65,8 @@ class BoxOperand {
       const u32 place = tile + (row + skip / 4 * 4 + threadIdx.x % 4 * 4) +
                         (more / spec.classes * spec.box_row_bytes + (2 * step + i / 2) * word_bytes);
       fragment.reg[i] = load_shared<4>(place).reg[0];
-      if (align_bytes < 4) fragment.reg[i] = __funnelshift_r(fragment.reg[i], load_shared<4>(place + 4).reg[0], skip * 8);
+      if (align_bytes < 4)
+        fragment.reg[i] = __funnelshift_r(fragment.reg[i], load_shared<4>(place + 4).reg[0], skip * 8);
     }
     return fragment;
   }

@@ -71,7 +71,8 @@ TW_DEVICE void transpose_block(const RepackOperand& operand, u32 block) {
   for (int col = 0; col < per_word; ++col) {
     Bits<4 * ElementBytes> column;
 #pragma unroll
-    for (int i = 0; i < ElementBytes; ++i) column.reg[i] = gather_column<ElementBytes>(rows + i * 4 / ElementBytes, col);
+    for (int i = 0; i < ElementBytes; ++i)
+      column.reg[i] = gather_column<ElementBytes>(rows + i * 4 / ElementBytes, col);
     store_shared(shared_base() + Tile::offset(word, quad * 4 * ElementBytes, 8 * col), column);
   }
   __syncthreads();

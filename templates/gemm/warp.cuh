@@ -1,9 +1,9 @@
 // GEMM in the `warp` family: a block per tile, loading from strided matrices of any alignment.
 #pragma once
 
+#include "templates/epilogue/tile_store.cuh"
 #include "templates/parts/prefetch.cuh"
 #include "templates/spec/gemm.cuh"
-#include "templates/epilogue/tile_store.cuh"
 #include "templates/warp/mainloop.cuh"
 #include "templates/warp/matrix_loader.cuh"
 

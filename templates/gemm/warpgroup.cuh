@@ -42,7 +42,9 @@ class WarpgroupGemm {
 
   TW_DEVICE void run() {
     run_roles<K, (spec.sharers > 1)>([&](u32 warp) { initialize(warp); }, [&](u32 consumer) { consume(consumer); },
-                                     [&](u32 warp) { if (warp == 0 && elect_one()) produce(); });
+                                     [&](u32 warp) {
+                                       if (warp == 0 && elect_one()) produce();
+                                     });
   }
 
  private:
@@ -69,10 +71,16 @@ class WarpgroupGemm {
     const u32 x = (work.x * y_sharers + rank() % y_sharers) * spec.tile_x;
     const u32 y = (work.y * x_sharers + rank() % x_sharers) * spec.tile_y;
     if constexpr (spec.swap) {
-      return {work, x, y, {maps_, parameters_.b, shape_.b, shape_.n, work.batch, x},
+      return {work,
+              x,
+              y,
+              {maps_, parameters_.b, shape_.b, shape_.n, work.batch, x},
               {maps_ + spec.x_classes, parameters_.a, shape_.a, shape_.m, work.batch, y}};
     }
-    return {work, x, y, {maps_, parameters_.a, shape_.a, shape_.m, work.batch, x},
+    return {work,
+            x,
+            y,
+            {maps_, parameters_.a, shape_.a, shape_.m, work.batch, x},
             {maps_ + spec.x_classes, parameters_.b, shape_.b, shape_.n, work.batch, y}};
   }
 
@@ -114,7 +122,8 @@ class WarpgroupGemm {
          index += spec.teams * index_step()) {
       const Job next = job(index);
       const u32 x = next.first_x + own_x;
-      const u32 matrix = spec.cluster_parts > 1 ? next.work.batch : next.work.batch * shape_.order.basis.splits + next.work.split;
+      const u32 matrix =
+          spec.cluster_parts > 1 ? next.work.batch : next.work.batch * shape_.order.basis.splits + next.work.split;
       const Origin origin{matrix, spec.swap ? next.first_y : x, spec.swap ? x : next.first_y};
       if (index < spec.teams * index_step()) follow_previous_kernel();
       store.prepare(origin, storers.thread);

@@ -10,7 +10,8 @@ namespace tilewright {
 TW_DEVICE void prefetch_share(u64 address, u32 bytes, u32 threads) {
   constexpr u32 granule_bytes = 64;
 #pragma unroll 1
-  for (u64 byte = (u64{blockIdx.x} * threads + threadIdx.x) * granule_bytes; byte < bytes; byte += u64{gridDim.x} * threads * granule_bytes) {
+  for (u64 byte = (u64{blockIdx.x} * threads + threadIdx.x) * granule_bytes; byte < bytes;
+       byte += u64{gridDim.x} * threads * granule_bytes) {
     prefetch_to_l2(address + byte);
   }
 }

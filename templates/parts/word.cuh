@@ -60,7 +60,7 @@ class PendingWord {
 
   TW_DEVICE Word value(Span span) const {
     Word word = shift_words<Align>(low_, high_, skip_of<Align>(span.skip));
-    #pragma unroll
+#pragma unroll
     for (int i = 0; i < 4; ++i) {
       const u32 present = bytes_below(span.bytes - 4 * i) & ~bytes_below(span.first - 4 * i);
       word.reg[i] = (word.reg[i] & present) | (span.fill & ~present);

@@ -27,11 +27,11 @@ TW_DEVICE void follow_previous_kernel() {
 
 // One access of 1 to 16 bytes. %0 to %3 are the data, %4 the address and %5 the condition.
 #define TW_IF "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p "
-#define TW_BY_SIZE(ACCESS)                                  \
-  if constexpr (Bytes == 1) ACCESS(".u8", "%0");            \
-  if constexpr (Bytes == 2) ACCESS(".u16", "%0");           \
-  if constexpr (Bytes == 4) ACCESS(".u32", "%0");           \
-  if constexpr (Bytes == 8) ACCESS(".v2.u32", "{%0, %1}");  \
+#define TW_BY_SIZE(ACCESS)                                 \
+  if constexpr (Bytes == 1) ACCESS(".u8", "%0");           \
+  if constexpr (Bytes == 2) ACCESS(".u16", "%0");          \
+  if constexpr (Bytes == 4) ACCESS(".u32", "%0");          \
+  if constexpr (Bytes == 8) ACCESS(".v2.u32", "{%0, %1}"); \
   if constexpr (Bytes == 16) ACCESS(".v4.u32", "{%0, %1, %2, %3}")
 #define TW_DATA(KIND) KIND(data.reg[0]), KIND(data.reg[1]), KIND(data.reg[2]), KIND(data.reg[3])
 
@@ -39,11 +39,9 @@ TW_DEVICE void follow_previous_kernel() {
 template <int Bytes>
 TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true) {
   Word data{};
-#define TW_ACCESS(TYPE, DATA)                             \
-  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" \
-               : TW_DATA("+r")                            \
-               : "l"(address), "r"(u32(wanted))           \
-               : "memory")
+#define TW_ACCESS(TYPE, DATA)                                                                                         \
+  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" : TW_DATA("+r") : "l"(address), "r"(u32(wanted)) : "memor" \
+                                                                                                              "y")
   TW_BY_SIZE(TW_ACCESS);
 #undef TW_ACCESS
   return resized<Bytes>(data);
@@ -71,8 +69,7 @@ TW_DEVICE Bits<Bytes> load_shared(u32 address) {
 template <int Bytes>
 TW_DEVICE void store_shared(u32 address, Bits<Bytes> bits) {
   const Word data = resized<word_bytes>(bits);
-#define TW_ACCESS(TYPE, DATA) \
-  asm volatile("st.shared" TYPE " [%4], " DATA ";" ::TW_DATA("r"), "r"(address) : "memory")
+#define TW_ACCESS(TYPE, DATA) asm volatile("st.shared" TYPE " [%4], " DATA ";" ::TW_DATA("r"), "r"(address) : "memory")
   TW_BY_SIZE(TW_ACCESS);
 #undef TW_ACCESS
 }
@@ -135,7 +132,8 @@ TW_DEVICE u32 round_to_bytes(float first, float second, float third, float fourt
   u32 bytes;
   asm("cvt.pack.sat.u8.s32.b32 %0, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;"
       : "=&r"(bytes)
-      : "r"(__float2int_rn(first)), "r"(__float2int_rn(second)), "r"(__float2int_rn(third)), "r"(__float2int_rn(fourth)));
+      : "r"(__float2int_rn(first)), "r"(__float2int_rn(second)), "r"(__float2int_rn(third)),
+        "r"(__float2int_rn(fourth)));
   return bytes;
 }
 

@@ -46,9 +46,7 @@ TW_DEVICE void give_registers() {
 // Clusters. Threads that have exited count as arrived.
 
 /// Orders no memory, and so does not wait for this thread's stores to land.
-TW_DEVICE void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
+TW_DEVICE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 /// The same place in the shared memory of block `rank` of the cluster.
 TW_DEVICE u32 in_block(u32 address, u32 rank) {
@@ -71,9 +69,7 @@ TW_DEVICE void init_barrier(u32 barrier, int arrivals) {
 }
 TW_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-TW_DEVICE void arrive(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
+TW_DEVICE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 TW_DEVICE void arrive_in_block(u32 barrier, u32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
@@ -109,16 +105,15 @@ TW_DEVICE void load_box(u32 to, Box box, u32 barrier) {
   if constexpr (Blocks == 1) {
     asm volatile(TW_LOAD " [%4], [%0, {%1, %2, %3}], [%5];" ::TW_BOX, "r"(to), "r"(barrier) : "memory");
   } else {
-    asm volatile(TW_LOAD ".multicast::cluster [%4], [%0, {%1, %2, %3}], [%5], %6;" ::TW_BOX, "r"(to),
-                 "r"(barrier), "h"(static_cast<unsigned short>((1 << Blocks) - 1))
+    asm volatile(TW_LOAD ".multicast::cluster [%4], [%0, {%1, %2, %3}], [%5], %6;" ::TW_BOX, "r"(to), "r"(barrier),
+                 "h"(static_cast<unsigned short>((1 << Blocks) - 1))
                  : "memory");
   }
 #undef TW_LOAD
 }
 
 TW_DEVICE void store_box(Box box, u32 from) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::TW_BOX,
-               "r"(from)
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::TW_BOX, "r"(from)
                : "memory");
 }
 
@@ -126,9 +121,11 @@ TW_DEVICE void store_box(Box box, u32 from) {
 
 /// Loads a box of a tensor of five dimensions, whose middle three it covers whole.
 TW_DEVICE void load_permuted_box(u32 to, const TensorMap* map, int first, int last, u32 barrier) {
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
-               "l"(map), "r"(first), "r"(last), "r"(barrier)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, 0, 0, 0, %3}], "
+      "[%4];" ::"r"(to),
+      "l"(map), "r"(first), "r"(last), "r"(barrier)
+      : "memory");
 }
 
 TW_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -9,15 +9,14 @@
 
 namespace tilewright {
 
-#define TW_MMA(SHAPE, TYPES, KIND)                                                               \
-  asm("mma.sync.aligned." SHAPE ".row.col." TYPES                                                \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
-      : KIND(sums[0]), KIND(sums[1]), KIND(sums[2]), KIND(sums[3])                               \
+#define TW_MMA(SHAPE, TYPES, KIND)                                                                                   \
+  asm("mma.sync.aligned." SHAPE ".row.col." TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : KIND(sums[0]), KIND(sums[1]), KIND(sums[2]), KIND(sums[3])                                                   \
       : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]), "r"(b0), "r"(b1))
 
-#define TW_MMA_8X8(SHAPE, TYPES) \
+#define TW_MMA_8X8(SHAPE, TYPES)                                                             \
   asm("mma.sync.aligned." SHAPE ".row.col.s32." TYPES ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
-      : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1]) \
+      : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])                                     \
       : "r"(a.reg[i]), "r"(i < 2 ? b0 : b1))
 
 /// `Input` is the type of `a`. Integers in `b` are signed.

@@ -10,25 +10,25 @@
 #define TW_DEFINE_WGMMA(WIDTH, SUM, CONSTRAINT, TYPES, OPTIONS) \
   TW_WGMMA_OPERANDS_##WIDTH(TW_WGMMA_STRUCT, CONSTRAINT, WIDTH, SUM, TYPES, OPTIONS)
 
-#define TW_WGMMA_STRUCT(WIDTH, SUM, TYPES, OPTIONS, SUMS, ADD, Y, X, X_REGISTERS, ...)                     \
-  struct Wgmma {                                                                                          \
-    static TW_DEVICE void multiply(SUM (&sums)[(WIDTH) / 2], tilewright::u64 x, tilewright::u64 y, bool add) { \
-      asm volatile(TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X)                                  \
-                   : __VA_ARGS__                                                                          \
-                   : "r"(int(add)), "l"(y), "l"(x));                                                      \
-    }                                                                                                     \
+#define TW_WGMMA_STRUCT(WIDTH, SUM, TYPES, OPTIONS, SUMS, ADD, Y, X, X_REGISTERS, ...)                          \
+  struct Wgmma {                                                                                                \
+    static TW_DEVICE void multiply(SUM (&sums)[(WIDTH) / 2], tilewright::u64 x, tilewright::u64 y, bool add) {  \
+      asm volatile(TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X)                                        \
+                   : __VA_ARGS__                                                                                \
+                   : "r"(int(add)), "l"(y), "l"(x));                                                            \
+    }                                                                                                           \
     static TW_DEVICE void multiply(SUM (&sums)[(WIDTH) / 2], tilewright::Word x, tilewright::u64 y, bool add) { \
-      asm volatile(TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X_REGISTERS)                        \
-                   : __VA_ARGS__                                                                          \
-                   : "r"(int(add)), "l"(y), "r"(x.reg[0]), "r"(x.reg[1]), "r"(x.reg[2]), "r"(x.reg[3]));  \
-    }                                                                                                     \
-    /* Keeps the compiler from moving uses of the sums across this point. */                              \
-    static TW_DEVICE void pin(SUM (&sums)[(WIDTH) / 2]) { asm volatile("" : __VA_ARGS__); }               \
+      asm volatile(TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X_REGISTERS)                              \
+                   : __VA_ARGS__                                                                                \
+                   : "r"(int(add)), "l"(y), "r"(x.reg[0]), "r"(x.reg[1]), "r"(x.reg[2]), "r"(x.reg[3]));        \
+    }                                                                                                           \
+    /* Keeps the compiler from moving uses of the sums across this point. */                                    \
+    static TW_DEVICE void pin(SUM (&sums)[(WIDTH) / 2]) { asm volatile("" : __VA_ARGS__); }                     \
   }
 
-#define TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X)                              \
-  "{ .reg .pred p; setp.ne.b32 p, " ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #WIDTH TYPES \
-  " " SUMS ", " X ", " Y ", p" OPTIONS "; }"
+#define TW_WGMMA_TEXT(WIDTH, TYPES, OPTIONS, SUMS, ADD, Y, X)                                                        \
+  "{ .reg .pred p; setp.ne.b32 p, " ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #WIDTH TYPES " " SUMS ", " X ", " Y \
+  ", p" OPTIONS "; }"
 
 namespace tilewright {
 

@@ -69,14 +69,18 @@ constexpr int bits_of(Type type) {
   return type == Type::f16 || type == Type::bf16 ? 16 : 32;
 }
 /// The bytes that `count` neighbouring elements take.
-constexpr auto packed_bytes(Type type, auto count) { return type == Type::u4 ? (count + 1) / 2 : count * (bits_of(type) / 8); }
+constexpr auto packed_bytes(Type type, auto count) {
+  return type == Type::u4 ? (count + 1) / 2 : count * (bits_of(type) / 8);
+}
 constexpr int bytes_of(Type type) { return packed_bytes(type, 1); }
 constexpr bool is_float(Type type) { return type == Type::f16 || type == Type::bf16 || type == Type::f32; }
 
 // The range of a quantized type, and a register full of one code.
 constexpr int lowest_code(Type type) { return type == Type::s8 ? -128 : 0; }
 constexpr int highest_code(Type type) { return lowest_code(type) + (type == Type::u4 ? 15 : 255); }
-constexpr u32 repeated(Type type, int code) { return type == Type::u4 ? u32(code) * 0x11111111 : u32(code & 255) * 0x01010101; }
+constexpr u32 repeated(Type type, int code) {
+  return type == Type::u4 ? u32(code) * 0x11111111 : u32(code & 255) * 0x01010101;
+}
 
 constexpr Type sum_type(Type input) { return is_float(input) ? Type::f32 : Type::s32; }
 
@@ -93,7 +97,9 @@ constexpr u32 spread(u32 lanes, u32 run, u32 index, u32 lane) {
 
 /// Lanes hold `from` neighbouring sums. If column `col` of a tile is given the weights of this other column, they
 /// hold `to` neighbouring outputs instead. It only moves bits, so it distributes over sums that have none in common.
-constexpr u32 permuted_column(u32 col, u32 from, u32 to) { return spread(4, to, col / (4 * from) * from + col % from, col / from % 4); }
+constexpr u32 permuted_column(u32 col, u32 from, u32 to) {
+  return spread(4, to, col / (4 * from) * from + col % from, col / from % 4);
+}
 
 /// The longest such run that a thread of a tile `cols` wide can store at once.
 constexpr int longest_run(Type out, int cols) { return power_of_two_in(cols / 4, word_bytes / bytes_of(out)); }

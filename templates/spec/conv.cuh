@@ -28,7 +28,7 @@ struct Corner {
   int y, x, pixel;
 };
 
-constexpr int channel_block = 64;       // Of the nchw64 layout,
+constexpr int channel_block = 64;        // Of the nchw64 layout,
 constexpr int channel_block_bytes = 32;  // which is u4.
 
 struct Geometry : GeometryBasis {
@@ -71,11 +71,15 @@ struct Geometry : GeometryBasis {
     return {top, left, same ? int(row) - y.pad * x.size - x.pad : int(row / out_area) * in_area + top * x.size + left};
   }
 
-  constexpr bool inside(int row, int col) const { return !padded || (u32(row) < u32(y.size) && u32(col) < u32(x.size)); }
+  constexpr bool inside(int row, int col) const {
+    return !padded || (u32(row) < u32(y.size) && u32(col) < u32(x.size));
+  }
 
   // The bytes of a merged segment that lie inside the image, for a window that starts at column `left`.
   constexpr int window_start(int left) const { return padded ? clamp_to(-left, 0, x.filter) * pixel_bytes : 0; }
-  constexpr int window_end(int left) const { return padded ? clamp_to(x.size - left, 0, x.filter) * pixel_bytes : segment_bytes; }
+  constexpr int window_end(int left) const {
+    return padded ? clamp_to(x.size - left, 0, x.filter) * pixel_bytes : segment_bytes;
+  }
 
   // A byte of a tensor is at pixel_offset() + channel_offset(). Its images have `area` pixels of `bytes` bytes.
   constexpr i64 pixel_offset(int pixel, int area, int bytes) const {
@@ -83,7 +87,9 @@ struct Geometry : GeometryBasis {
     return i64{pixel} * channel_block_bytes + u32(pixel) / area * (i64{area} * (bytes - channel_block_bytes));
   }
   constexpr i64 channel_offset(u32 byte, int area) const {
-    return layout == Layout::nhwc ? byte : byte / channel_block_bytes * (i64{area} * channel_block_bytes) + byte % channel_block_bytes;
+    return layout == Layout::nhwc
+               ? byte
+               : byte / channel_block_bytes * (i64{area} * channel_block_bytes) + byte % channel_block_bytes;
   }
 };
 
@@ -121,7 +127,9 @@ struct Reach {
   constexpr bool overlaps() const { return dilation == 1 && stride <= taps; }
   constexpr int count() const { return overlaps() ? (outputs - 1) * stride + taps : outputs * taps; }
   constexpr int index(int output, int tap) const { return output * (overlaps() ? stride : taps) + tap; }
-  constexpr int distance(int index) const { return overlaps() ? index : index / taps * stride + index % taps * dilation; }
+  constexpr int distance(int index) const {
+    return overlaps() ? index : index / taps * stride + index % taps * dilation;
+  }
 };
 
 /// Threads for one image.

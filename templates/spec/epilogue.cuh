@@ -45,7 +45,9 @@ struct StoreSpec : StoreBasis {
   int pieces = pieces_down * pieces_across;
   // TMA writes whole panels. Threads read along rows, which is free of bank conflicts in wide panels only.
   int row_bytes = by_tma ? used_row_bytes
-                         : round_up(used_row_bytes, used_row_bytes > 64 ? 128 : used_row_bytes > 32 ? 64 : 32);
+                         : round_up(used_row_bytes, used_row_bytes > 64   ? 128
+                                                    : used_row_bytes > 32 ? 64
+                                                                          : 32);
   int piece_bytes = round_up(piece_rows * row_bytes, 1024);
   // Where rows are staged out of order, a TMA box is eight of them, and steps over the others.
   int box_rows = row_run == 1 ? piece_rows : 8;

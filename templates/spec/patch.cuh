@@ -25,15 +25,18 @@ struct PatchLayout {
   i64 image_jump = (g.y.size - i64{g.y.outputs} * g.y.stride) * g.x.size;
   bool gathers = g.taps == 1;
   bool rises = gathers || (g.x.stride + row_jump >= 0 && g.x.stride + row_jump + image_jump >= 0);
-  int line_pixels = gathers ? rows
-                            : int(min_of<i64>(i64{rows - 1} * g.x.stride + ceil_div(rows - 1, g.x.outputs) * max_of<i64>(row_jump, 0) +
-                                                  ceil_div(rows - 1, g.out_area) * max_of<i64>(image_jump, 0) + (g.x.filter - 1) * g.x.dilation + 1,
-                                              1 << 14));
+  int line_pixels =
+      gathers
+          ? rows
+          : int(min_of<i64>(i64{rows - 1} * g.x.stride + ceil_div(rows - 1, g.x.outputs) * max_of<i64>(row_jump, 0) +
+                                ceil_div(rows - 1, g.out_area) * max_of<i64>(image_jump, 0) +
+                                (g.x.filter - 1) * g.x.dilation + 1,
+                            1 << 14));
   int planes = !gathers && g.x.stride == 2 && g.x.size % 2 == 0 ? 2 : 1;
   int lanes = power_of_two_in(chunk_bytes / word_bytes, 8);  // That load one slot.
   int slots_per_pass = threads / lanes;
   int line_step = g.y.filter == 1 ? 0 : g.y.dilation * g.x.size;
-  int apart_slots = round_up(line_pixels, slots_per_pass * planes);
+  int apart_slots = round_up(line_pixels, slots_per_pass* planes);
   bool lines_apart = line_step > apart_slots;
   int line_slots = lines_apart ? apart_slots : line_step;
   int plane_slots = round_up(ceil_div((g.y.filter - 1) * line_slots + line_pixels, planes), max_of(slots_per_pass, 8));
@@ -43,8 +46,10 @@ struct PatchLayout {
   // they do in the input, with room to read a little past either end.
   i64 raw_line_step = i64{line_step} * g.pixel_bytes;
   int raw_line_bytes = round_up(line_pixels * min_of(g.pixel_bytes, 32) + 4 * word_bytes, word_bytes);
-  int raw_line_pitch = int(line_step == 0 ? raw_line_bytes : min_of<i64>(raw_line_step, raw_line_bytes + raw_line_step % word_bytes));
-  int bytes = g.merges_taps ? round_up((g.y.filter - 1) * raw_line_pitch + raw_line_bytes, threads * word_bytes) : slots * chunk_bytes;
+  int raw_line_pitch =
+      int(line_step == 0 ? raw_line_bytes : min_of<i64>(raw_line_step, raw_line_bytes + raw_line_step % word_bytes));
+  int bytes = g.merges_taps ? round_up((g.y.filter - 1) * raw_line_pitch + raw_line_bytes, threads* word_bytes)
+                            : slots * chunk_bytes;
 };
 
 struct PatchBasis {
@@ -99,7 +104,8 @@ struct PatchSpec : PatchBasis {
   int tap_row_bytes = chunk_bytes * widening;
   int tap_steps = tap_row_bytes / wgmma_step_bytes;
   int residual_registers = epilogue.residual && !staged ? slabs * tile_n * bits_of(epilogue.out) / 64 : 0;
-  int spare_registers = registers.consumer - slabs * tile_n / 2 - residual_registers - (g.merges_taps ? 40 + 12 * slabs : 40);
+  int spare_registers =
+      registers.consumer - slabs * tile_n / 2 - residual_registers - (g.merges_taps ? 40 + 12 * slabs : 40);
   int group_taps = largest_divisor(taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
   int tap_groups = taps / group_taps;
   int fragment_registers = min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;

@@ -5,7 +5,17 @@
 
 namespace tilewright {
 
-enum class Instruction { ffma, dp4a, mma_m16n8k8, mma_m16n8k16, mma_tf32, mma_m8n8k16, mma_m16n8k32, mma_m8n8k32, mma_m16n8k64 };
+enum class Instruction {
+  ffma,
+  dp4a,
+  mma_m16n8k8,
+  mma_m16n8k16,
+  mma_tf32,
+  mma_m8n8k16,
+  mma_m16n8k32,
+  mma_m8n8k32,
+  mma_m16n8k64
+};
 
 constexpr bool uses_tensor_cores(Instruction instruction) {
   return instruction != Instruction::ffma && instruction != Instruction::dp4a;
@@ -64,22 +74,23 @@ struct WarpSpec : WarpBasis {
   int steps = depth_bytes / step_bytes;
   int sum_registers = warp_m * warp_n / warp_threads;
   int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
-  int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers + (windowed ? 2 * a_tile.passes : 0) + 24;
+  int registers = sum_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers +
+                  (windowed ? 2 * a_tile.passes : 0) + 24;
   // How many neighbouring columns of the tile a lane holds, and how many of the output.
   int sum_run = tensor_cores ? 2 * b_tile.run : b_tile.run;
   int column_run = windowed ? longest_run(epilogue.out, warp_n) : sum_run;
 
   StoreSpec store{{.epilogue = epilogue,
-                  .threads = warp_threads,
-                  .rows = warp_m,
-                  .cols = warp_n,
-                  .piece_rows = 8 * max_of(a_tile.run, 2),
-                  .piece_cols = warp_n,
-                  .row_run = a_tile.run,
-                  .by_tma = false}};
+                   .threads = warp_threads,
+                   .rows = warp_m,
+                   .cols = warp_n,
+                   .piece_rows = 8 * max_of(a_tile.run, 2),
+                   .piece_cols = warp_n,
+                   .row_run = a_tile.run,
+                   .by_tma = false}};
   // Shared memory: the ring, which the staged output later overwrites, then each warp's columns.
   int stage_bytes = a_tile.bytes + b_tile.bytes;
-  int columns_offset = max_of(stages * stage_bytes, warps * store.piece_bytes);
+  int columns_offset = max_of(stages * stage_bytes, warps* store.piece_bytes);
   int shared_bytes = columns_offset + warps * store.columns_bytes;
 };
 

@@ -91,21 +91,21 @@ struct WarpgroupSpec : WarpgroupBasis {
   // Passes divide a warpgroup's tile into slabs first, then along y.
   int piece_x = passes == 1 ? slabs * slab_rows : slab_rows;
   int piece_y = tile_y / max_of(passes / slabs, 1);
-  StoreSpec store{{.epilogue = epilogue,
-                  .threads = warpgroup_threads,
-                  .rows = swap ? tile_y : slabs * slab_rows,
-                  .cols = swap ? slabs * slab_rows : tile_y,
-                  .piece_rows = swap ? piece_y : piece_x,
-                  .piece_cols = swap ? piece_x : piece_y,
-                  .row_run = swap ? 1 : x_tile.run,
-                  .by_tma = epilogue.align_bytes == word_bytes &&
-                            (swap || piece_y * bytes_of(epilogue.out) % 32 == 0)}};
+  StoreSpec store{
+      {.epilogue = epilogue,
+       .threads = warpgroup_threads,
+       .rows = swap ? tile_y : slabs * slab_rows,
+       .cols = swap ? slabs * slab_rows : tile_y,
+       .piece_rows = swap ? piece_y : piece_x,
+       .piece_cols = swap ? piece_x : piece_y,
+       .row_run = swap ? 1 : x_tile.run,
+       .by_tma = epilogue.align_bytes == word_bytes && (swap || piece_y * bytes_of(epilogue.out) % 32 == 0)}};
   int inbox_bytes = cluster_inbox_bytes(store, cluster_parts);
 
   // Shared memory: the ring, which the inboxes later overwrite; each consumer's staging buffer; each consumer's
   // columns; the ring's barriers, and that of the inboxes.
   int stage_bytes = x_tile.bytes + y_tile.bytes;
-  int staging_offset = max_of(stages * stage_bytes, consumers * inbox_bytes);
+  int staging_offset = max_of(stages * stage_bytes, consumers* inbox_bytes);
   int columns_offset = staging_offset + consumers * store.piece_bytes;
   int barriers_offset = columns_offset + consumers * store.columns_bytes;
   int inbox_barrier_offset = barriers_offset + 16 * stages;

@@ -67,8 +67,7 @@ class TensorCore : public WarpPlace<K> {
 #pragma unroll
       for (int turn = 0; turn < down; ++turn) {
         const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
-        mma<spec.instruction, spec.type>(sums_[i][j], operand(fragments.a[i]), b.reg[j % 2 * 2],
-                                         b.reg[j % 2 * 2 + 1]);
+        mma<spec.instruction, spec.type>(sums_[i][j], operand(fragments.a[i]), b.reg[j % 2 * 2], b.reg[j % 2 * 2 + 1]);
       }
     }
   }
@@ -85,8 +84,8 @@ class TensorCore : public WarpPlace<K> {
   static TW_DEVICE void load_side(Word (&fragments)[Count], u32 tile, u32 first, int step) {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
-      fragments[i] = load_fragment<StageLayout<T>, spec.element_bytes, T::value.operand.k_major, Which>(
-          tile, first, 16 * i, step);
+      fragments[i] =
+          load_fragment<StageLayout<T>, spec.element_bytes, T::value.operand.k_major, Which>(tile, first, 16 * i, step);
     }
   }
 
@@ -152,8 +151,8 @@ class ScalarCore : public WarpPlace<K> {
         Bits<bytes> rows[depth];
 #pragma unroll
         for (int k = 0; k < depth; ++k) {
-          rows[k] = load_shared<bytes>(tile + Tile::offset(0, (first + 4 * lane) * spec.element_bytes,
-                                                           step * depth + k, i * Lanes * spec.element_bytes));
+          rows[k] = load_shared<bytes>(tile + Tile::offset(0, (first + 4 * lane) * spec.element_bytes, step * depth + k,
+                                                           i * Lanes * spec.element_bytes));
         }
 #pragma unroll
         for (int e = 0; e < 4 * units; ++e) {

@@ -34,7 +34,7 @@ class MatrixLoader {
   TW_DEVICE Span span(int rows) const {
     rows = int(permuted_column(rows, FromRun, ToRun));
     return {address_ + rows * pitch_bytes_, bytes_in_word<element_bytes>(cols_left_), rows < rows_left_,
- first_skip_ + rows % (word_bytes / T::value.operand.align_bytes) * u32(pitch_bytes_)};
+            first_skip_ + rows % (word_bytes / T::value.operand.align_bytes) * u32(pitch_bytes_)};
   }
 
   TW_DEVICE void advance() {

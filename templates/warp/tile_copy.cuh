@@ -36,7 +36,8 @@ class TileCopy {
 #pragma unroll
     for (int pass = 0; pass < spec.passes; ++pass) {
       if constexpr (spec.async) {
-        if (share == pass * shares / spec.passes && takes_part(pass)) copy_word_async<align_bytes>(place(tile, pass), span(pass));
+        if (share == pass * shares / spec.passes && takes_part(pass))
+          copy_word_async<align_bytes>(place(tile, pass), span(pass));
       }
     }
   }

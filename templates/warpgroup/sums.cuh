@@ -20,7 +20,9 @@ struct WarpgroupSums {
   static constexpr int cols = Swap ? 2 * Slabs : Width / 4;
   static constexpr int run = Swap ? min_of(XRun, 2) : YRun;
   static constexpr u32 row(int i) { return Swap ? spread(4, 2, i, 0) : i / 2 * slab_rows + i % 2 * 8; }
-  static constexpr u32 col(int j) { return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, YRun, j, 0); }
+  static constexpr u32 col(int j) {
+    return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, YRun, j, 0);
+  }
 
   u32 first_row = Swap ? threadIdx.x % 4 * 2 : slab_row<1>(0);
   u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * YRun;

@@ -36,16 +36,17 @@ CUresult get_name(char* name, int size) {
 }
 
 CUresult get_attribute(int* value, CUdevice_attribute attribute) {
-  static const std::map<CUdevice_attribute, int> values{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-                                                        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
-                                                        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
-                                                        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 << 10},
-                                                        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
-                                                        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
-                                                        {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 50 << 20},
-                                                        {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
-                                                        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
-                                                        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120}};
+  static const std::map<CUdevice_attribute, int> values{
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 228 << 10},
+      {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+      {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 50 << 20},
+      {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
+      {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120}};
   *value = values.at(attribute);
   return CUDA_SUCCESS;
 }
@@ -120,29 +121,28 @@ void* erased(Function* function) {
 // Each function reads only the leading arguments that it needs.
 CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuint64_t /*flags*/,
                           CUdriverProcAddressQueryResult* /*status*/) {
-  static const std::map<std::string_view, void*> functions{
-      {"cuGetErrorString", erased(get_error_string)},
-      {"cuDriverGetVersion", erased(give<13000>)},
-      {"cuDeviceGetCount", erased(give<1>)},
-      {"cuDeviceGetName", erased(get_name)},
-      {"cuDeviceGetAttribute", erased(get_attribute)},
-      {"cuDevicePrimaryCtxRetain", erased(make_handle)},
-      {"cuCtxGetDevice", erased(get_context_device)},
-      {"cuCtxPushCurrent", erased(change_context<1>)},
-      {"cuCtxPopCurrent", erased(change_context<-1>)},
-      {"cuMemAlloc", erased(allocate)},
-      {"cuMemcpyDtoHAsync", erased(copy_to_host)},
-      {"cuLaunchKernelEx", erased(launch)},
-      {"cuEventCreate", erased(make_time)},
-      {"cuEventDestroy", erased(destroy_time)},
-      {"cuEventRecord", erased(record_event)},
-      {"cuEventElapsedTime", erased(get_elapsed)},
-      {"cuStreamBeginCapture", erased(begin_capture)},
-      {"cuStreamEndCapture", erased(end_capture)},
-      {"cuGraphDestroy", erased(destroy_time)},
-      {"cuGraphInstantiateWithFlags", erased(instantiate)},
-      {"cuGraphExecDestroy", erased(destroy_time)},
-      {"cuGraphLaunch", erased(launch_graph)}};
+  static const std::map<std::string_view, void*> functions{{"cuGetErrorString", erased(get_error_string)},
+                                                           {"cuDriverGetVersion", erased(give<13000>)},
+                                                           {"cuDeviceGetCount", erased(give<1>)},
+                                                           {"cuDeviceGetName", erased(get_name)},
+                                                           {"cuDeviceGetAttribute", erased(get_attribute)},
+                                                           {"cuDevicePrimaryCtxRetain", erased(make_handle)},
+                                                           {"cuCtxGetDevice", erased(get_context_device)},
+                                                           {"cuCtxPushCurrent", erased(change_context<1>)},
+                                                           {"cuCtxPopCurrent", erased(change_context<-1>)},
+                                                           {"cuMemAlloc", erased(allocate)},
+                                                           {"cuMemcpyDtoHAsync", erased(copy_to_host)},
+                                                           {"cuLaunchKernelEx", erased(launch)},
+                                                           {"cuEventCreate", erased(make_time)},
+                                                           {"cuEventDestroy", erased(destroy_time)},
+                                                           {"cuEventRecord", erased(record_event)},
+                                                           {"cuEventElapsedTime", erased(get_elapsed)},
+                                                           {"cuStreamBeginCapture", erased(begin_capture)},
+                                                           {"cuStreamEndCapture", erased(end_capture)},
+                                                           {"cuGraphDestroy", erased(destroy_time)},
+                                                           {"cuGraphInstantiateWithFlags", erased(instantiate)},
+                                                           {"cuGraphExecDestroy", erased(destroy_time)},
+                                                           {"cuGraphLaunch", erased(launch_graph)}};
   const auto found = functions.find(symbol);
   *pfn = found == functions.end() ? erased(succeed) : found->second;
   return CUDA_SUCCESS;

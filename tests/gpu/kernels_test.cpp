@@ -68,11 +68,14 @@ TEST_F(Kernels, EveryWarpgroupTile) {
   if (gpu().device.architecture != 90) GTEST_SKIP() << "needs sm_90";
   std::vector<Batch> batches;
   for (const char* words :
-       {"type=f16 m=520 n=776 k=1096 batch=24 trans_b=true", "type=bf16 m=264 n=280 k=4104 trans_a=true bias=true residual=true",
+       {"type=f16 m=520 n=776 k=1096 batch=24 trans_b=true",
+        "type=bf16 m=264 n=280 k=4104 trans_a=true bias=true residual=true",
         "type=f16 m=515 n=523 k=200 batch=40 trans_b=true residual=true", "type=f16 m=517 n=528 k=1093 batch=20",
         "type=bf16 m=272 n=301 k=2051 trans_a=true trans_b=true bias=true", "type=s8 m=528 n=560 k=1168 batch=20",
-        "type=s8 m=517 n=523 k=1171 batch=20 trans_b=true", "type=s8 out=s8 m=528 n=560 k=2192 trans_a=true trans_b=true bias=true residual=true",
-        "type=f32 math=tf32 m=516 n=524 k=292 batch=20", "type=f32 math=tf32 m=260 n=261 k=1027 trans_b=true activation=gelu"}) {
+        "type=s8 m=517 n=523 k=1171 batch=20 trans_b=true",
+        "type=s8 out=s8 m=528 n=560 k=2192 trans_a=true trans_b=true bias=true residual=true",
+        "type=f32 math=tf32 m=516 n=524 k=292 batch=20",
+        "type=f32 math=tf32 m=260 n=261 k=1027 trans_b=true activation=gelu"}) {
     batches.push_back(every_tile(std::string("gemm ") + words, "warpgroup-*"));
   }
   expect_right(batches);
@@ -81,19 +84,21 @@ TEST_F(Kernels, EveryWarpgroupTile) {
 TEST_F(Kernels, EveryConvolutionTile) {
   std::vector<Batch> batches;
   // Native u4 and the tiles of other libraries are for older GPUs, but run on any.
-  for (const char* words : {"type=u4 n=2 h=13 w=11 c=192 k=320 filter=3 pad=1 layout=nchw64 bias=true residual=true activation=relu",
-                            "type=u8 n=2 h=17 w=15 c=40 k=255 filter=3 stride=2 pad=0,0,1,1 bias=true",
-                            "type=s8 n=3 h=30 w=31 c=68 k=68 groups=68 filter=3 pad=1 residual=true activation=relu6",
-                            "type=f16 n=2 h=23 w=21 c=30 k=30 groups=30 filter=5 stride=2 pad=2 bias=true"}) {
+  for (const char* words :
+       {"type=u4 n=2 h=13 w=11 c=192 k=320 filter=3 pad=1 layout=nchw64 bias=true residual=true activation=relu",
+        "type=u8 n=2 h=17 w=15 c=40 k=255 filter=3 stride=2 pad=0,0,1,1 bias=true",
+        "type=s8 n=3 h=30 w=31 c=68 k=68 groups=68 filter=3 pad=1 residual=true activation=relu6",
+        "type=f16 n=2 h=23 w=21 c=30 k=30 groups=30 filter=5 stride=2 pad=2 bias=true"}) {
     batches.push_back(every_tile(std::string("conv2d ") + words, "*"));
   }
-  for (const char* words : {"type=s8 n=70 h=28 w=28 c=128 k=272 filter=3 pad=1 bias=true activation=relu",
-                            "type=u4 n=90 h=28 w=28 c=256 k=192 filter=3 stride=2 pad=1 layout=nchw64 residual=true",
-                            "type=u8 n=9 h=99 w=101 c=3 k=48 filter=7 stride=2 pad=3 align=1",
-                            "type=f16 n=2 h=9 w=700 c=3 k=40 filter=3 pad=1 dilation=2,1",
-                            "type=s8 n=1 h=9 w=7 c=768 k=144 filter=3 pad=1 residual=true intermediate=true",
-                            "type=bf16 n=9 h=63 w=150 c=72 k=96 filter=2,3 dilation=3 pad=3,1,0,4 bias=true residual=true",
-                            "type=u8 n=200 h=29 w=29 c=512 k=264 filter=1 stride=2 out=f16 bias=true activation=silu"}) {
+  for (const char* words :
+       {"type=s8 n=70 h=28 w=28 c=128 k=272 filter=3 pad=1 bias=true activation=relu",
+        "type=u4 n=90 h=28 w=28 c=256 k=192 filter=3 stride=2 pad=1 layout=nchw64 residual=true",
+        "type=u8 n=9 h=99 w=101 c=3 k=48 filter=7 stride=2 pad=3 align=1",
+        "type=f16 n=2 h=9 w=700 c=3 k=40 filter=3 pad=1 dilation=2,1",
+        "type=s8 n=1 h=9 w=7 c=768 k=144 filter=3 pad=1 residual=true intermediate=true",
+        "type=bf16 n=9 h=63 w=150 c=72 k=96 filter=2,3 dilation=3 pad=3,1,0,4 bias=true residual=true",
+        "type=u8 n=200 h=29 w=29 c=512 k=264 filter=1 stride=2 out=f16 bias=true activation=silu"}) {
     if (gpu().device.architecture == 90) batches.push_back(every_tile(std::string("conv2d ") + words, "warpgroup-*"));
   }
   expect_right(batches);
@@ -121,9 +126,12 @@ TEST_F(Kernels, RandomProblems) {
 TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
   std::vector<Batch> batches;
   const std::string folder = source_folder / "workloads";
-  for (const NamedProblem& each : read_workloads({folder + "/gemm-cases.json", folder + "/conv-cases.json", folder + "/mobilenet.json"})) {
+  for (const NamedProblem& each :
+       read_workloads({folder + "/gemm-cases.json", folder + "/conv-cases.json", folder + "/mobilenet.json"})) {
     // The last is what a GPU without wgmma would run.
-    batches.push_back({each.problem, {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}), config("*", each.problem, target("t4"))}});
+    batches.push_back({each.problem,
+                       {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}),
+                        config("*", each.problem, target("t4"))}});
   }
   expect_right(batches);
 }

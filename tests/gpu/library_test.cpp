@@ -20,7 +20,8 @@ std::vector<float> whole_numbers(std::size_t count, unsigned seed) {
   return values;
 }
 
-std::vector<float> product(const std::vector<float>& a, const std::vector<float>& b, std::size_t m, std::size_t n, std::size_t k) {
+std::vector<float> product(const std::vector<float>& a, const std::vector<float>& b, std::size_t m, std::size_t n,
+                           std::size_t k) {
   std::vector<float> c(m * n);
   for (std::size_t row = 0; row < m; ++row) {
     for (std::size_t i = 0; i < k; ++i) {
@@ -38,14 +39,21 @@ class Library : public GpuTest {
 
   [[nodiscard]] std::vector<std::string> patterns() const {
     if (gpu().device.architecture != 90) return {"warp-*-staged2", "warp-*-split2", "warp-*-transpose_b"};
-    return {"warp-*-async?", "warp-*-split2", "warpgroup-*-swap", "warpgroup-*-transpose_b", "*-cluster-split2", "*-teams2-swap-share_x"};
+    return {"warp-*-async?",           "warp-*-split2",    "warpgroup-*-swap",
+            "warpgroup-*-transpose_b", "*-cluster-split2", "*-teams2-swap-share_x"};
   }
 };
 
 TEST_F(Library, AppliesAlphaBetaBiasAndActivation) {
-  const Plan plan = context().plan(Gemm{.type = Type::f32, .m = 2, .n = 2, .k = 3, .bias = true, .residual = true, .activation = Activation::relu});
-  GemmOperands operands{.a = to_gpu<float>({1, 2, 3, 4, 5, 6}), .b = to_gpu<float>({1, -1, 0, -2, 2, 1}), .c = to_gpu<float>({10, 20, 30, 40}),
-                        .bias = to_gpu<float>({0.5, -7}), .alpha = 2, .beta = 0.25, .workspace = scratch(plan.workspace_bytes())};
+  const Plan plan = context().plan(
+      Gemm{.type = Type::f32, .m = 2, .n = 2, .k = 3, .bias = true, .residual = true, .activation = Activation::relu});
+  GemmOperands operands{.a = to_gpu<float>({1, 2, 3, 4, 5, 6}),
+                        .b = to_gpu<float>({1, -1, 0, -2, 2, 1}),
+                        .c = to_gpu<float>({10, 20, 30, 40}),
+                        .bias = to_gpu<float>({0.5, -7}),
+                        .alpha = 2,
+                        .beta = 0.25,
+                        .workspace = scratch(plan.workspace_bytes())};
   operands.residual = operands.c;
   plan.run(operands, machine().stream());
   EXPECT_THAT(from_gpu(static_cast<float*>(operands.c), 4), testing::ElementsAre(17, 0, 40, 0));
@@ -57,10 +65,17 @@ TEST_F(Library, AppliesAlphaBetaBiasAndActivation) {
 
 TEST_F(Library, RequantizesWithTiesToEvenAndSaturation) {
   const Plan plan = context().plan(Gemm{.type = Type::s8, .m = 1, .n = 6, .k = 1, .out = Type::s8, .bias = true});
-  const DeviceQuantization numbers = plan.upload({.input = {0.5F, -2}, .weight_scales = {1, 1, 1, 1, 1e30F, 1e30F}, .output = {1, 3}, .int_bias = {0, 0, 2, 0, 0, 0}});
+  const DeviceQuantization numbers = plan.upload({.input = {0.5F, -2},
+                                                  .weight_scales = {1, 1, 1, 1, 1e30F, 1e30F},
+                                                  .output = {1, 3},
+                                                  .int_bias = {0, 0, 2, 0, 0, 0}});
   auto* c = to_gpu(std::vector<signed char>(6));
-  plan.run({.a = to_gpu<signed char>({-1}), .b = to_gpu<signed char>({1, 3, 3, -3, 1, -1}), .c = c, .quantization = numbers,
-            .workspace = scratch(plan.workspace_bytes())}, machine().stream());
+  plan.run({.a = to_gpu<signed char>({-1}),
+            .b = to_gpu<signed char>({1, 3, 3, -3, 1, -1}),
+            .c = c,
+            .quantization = numbers,
+            .workspace = scratch(plan.workspace_bytes())},
+           machine().stream());
   EXPECT_THAT(from_gpu(c, 6), testing::ElementsAre(3, 5, 5, 1, 127, -128));  // 0.5, 1.5, 2.5 and -1.5, plus 3.
 }
 
@@ -78,7 +93,8 @@ TEST_F(Library, ChainedLaunchesReplayFromAGraphAfterTheirPlansAreGone) {
   CUgraph graph = nullptr;
   driver().begin_capture(machine().stream(), CU_STREAM_CAPTURE_MODE_GLOBAL);
   for (int step = 0; step < steps; ++step) {  // Planning must not break the capture.
-    const Plan plan = plan_with(Gemm{.type = Type::f32, .m = size, .n = size, .k = size, .math = Math::tf32}, patterns()[step % patterns().size()]);
+    const Plan plan = plan_with(Gemm{.type = Type::f32, .m = size, .n = size, .k = size, .math = Math::tf32},
+                                patterns()[step % patterns().size()]);
     plan.run({.a = buffers[step % 2], .b = b, .c = buffers[1 - step % 2], .workspace = workspace}, machine().stream());
   }
   driver().end_capture(machine().stream(), &graph);
@@ -89,7 +105,8 @@ TEST_F(Library, ChainedLaunchesReplayFromAGraphAfterTheirPlansAreGone) {
   for (int replay = 0; replay < 10; ++replay) driver().launch_graph(executable, machine().stream());
 
   std::vector<float> wanted(start.size());
-  for (std::size_t i = 0; i < start.size(); ++i) wanted[i / size * size + (i + std::size_t{10} * steps) % size] = start[i];
+  for (std::size_t i = 0; i < start.size(); ++i)
+    wanted[i / size * size + (i + std::size_t{10} * steps) % size] = start[i];
   EXPECT_TRUE(from_gpu(buffers[0], wanted.size()) == wanted);
 }
 
@@ -120,7 +137,8 @@ TEST_F(Library, ThreadsWithNoContextShareOneAndCompileOnce) {
     threads.reserve(outputs.size());
     for (float* c : outputs) {
       threads.emplace_back([&, c] {
-        limited.plan(Gemm{.type = Type::f32, .m = 70, .n = 30, .k = 50}).run({.a = shared.a, .b = shared.b, .c = c}, machine().stream());
+        limited.plan(Gemm{.type = Type::f32, .m = 70, .n = 30, .k = 50})
+            .run({.a = shared.a, .b = shared.b, .c = c}, machine().stream());
       });
     }
   }
@@ -142,7 +160,8 @@ TEST_F(Library, TuningIsRememberedByThisContextAndTheNext) {
 
 TEST_F(Library, ADamagedCacheIsAWarning) {
   std::string warning;
-  const Context damaged({.cache = folder.write("bad.json", "{"), .on_warning = [&](const std::string& message) { warning = message; }});
+  const Context damaged(
+      {.cache = folder.write("bad.json", "{"), .on_warning = [&](const std::string& message) { warning = message; }});
   EXPECT_EQ(damaged.plan(Gemm{.m = 0}).source(), Source::model);
   EXPECT_THAT(warning, HasSubstr("not valid JSON"));
 }
@@ -150,8 +169,8 @@ TEST_F(Library, ADamagedCacheIsAWarning) {
 TEST_F(Library, ASeparateProgramRunsWhatTheCommandLineTuned) {
   if (!exists(build_folder / "example_gemm")) GTEST_SKIP() << "the examples were not built";
   const std::string cache = folder / "tuned.json";
-  const Outcome tuned = run_program({build_folder / "tilewright", "tune", "gemm", "type=f16", "m=1024", "n=1024", "k=1024", "trans_b=true",
-                                     "--effort", "quick", "--cache", cache});
+  const Outcome tuned = run_program({build_folder / "tilewright", "tune", "gemm", "type=f16", "m=1024", "n=1024",
+                                     "k=1024", "trans_b=true", "--effort", "quick", "--cache", cache});
   ASSERT_EQ(tuned.status, 0) << tuned.err;
   const Outcome example = run_program({build_folder / "example_gemm", cache});
   EXPECT_EQ(example.status, 0) << example.err;
@@ -161,7 +180,8 @@ TEST_F(Library, ASeparateProgramRunsWhatTheCommandLineTuned) {
 // The weights change between runs with no synchronization, and each run reads them before it waits.
 TEST_F(Library, AConvolutionSeesWeightsThatWerePackedJustBefore) {
   constexpr std::size_t channels = 512;
-  const Plan plan = context().plan(Conv2d{.type = Type::s8, .n = 1, .h = 7, .w = 7, .c = channels, .k = channels, .filter = 3, .out = Type::s32});
+  const Plan plan = context().plan(
+      Conv2d{.type = Type::s8, .n = 1, .h = 7, .w = 7, .c = channels, .k = channels, .filter = 3, .out = Type::s32});
   const auto* x = to_gpu(std::vector<signed char>(49 * channels, 1));
   void* packed = scratch(plan.packed_weights_bytes());
   std::vector<std::pair<const signed char*, int*>> rounds;
@@ -169,9 +189,11 @@ TEST_F(Library, AConvolutionSeesWeightsThatWerePackedJustBefore) {
     rounds.emplace_back(to_gpu(std::vector(9 * channels * channels, weight)), to_gpu(std::vector<int>(25 * channels)));
   }
   for (const auto& [weights, y] : rounds) {
-    plan.run({.x = x, .weights = plan.pack(weights, WeightLayout::kcrs, packed, machine().stream()), .y = y}, machine().stream());
+    plan.run({.x = x, .weights = plan.pack(weights, WeightLayout::kcrs, packed, machine().stream()), .y = y},
+             machine().stream());
   }
-  for (int i = 0; i < 6; ++i) EXPECT_THAT(from_gpu(rounds[i].second, 25 * channels), testing::Each((i + 1) * 9 * int(channels)));
+  for (int i = 0; i < 6; ++i)
+    EXPECT_THAT(from_gpu(rounds[i].second, 25 * channels), testing::Each((i + 1) * 9 * int(channels)));
 }
 
 TEST_F(Library, PackedWeightsServeOtherSizesButNotOtherLayers) {
@@ -181,7 +203,9 @@ TEST_F(Library, PackedWeightsServeOtherSizesButNotOtherLayers) {
   Conv2d other = layer;
   other.filter = 1;
   const Plan plan = context().plan(layer);
-  const ConvOperands operands{.x = scratch(1 << 16), .weights = plan.pack(scratch(1 << 16), WeightLayout::krsc, scratch(plan.packed_weights_bytes()), machine().stream()),
+  const ConvOperands operands{.x = scratch(1 << 16),
+                              .weights = plan.pack(scratch(1 << 16), WeightLayout::krsc,
+                                                   scratch(plan.packed_weights_bytes()), machine().stream()),
                               .y = scratch(1 << 16)};
   EXPECT_EQ(refusal([&] { context().plan(larger).run(operands, machine().stream()); }), "no InputError");
   EXPECT_THAT(refusal([&] { context().plan(other).run(operands); }), HasSubstr("were not packed for"));

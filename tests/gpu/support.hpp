@@ -34,7 +34,9 @@ class GpuTest : public testing::Test {
     return reinterpret_cast<T*>(address);
   }
 
-  void* scratch(std::size_t bytes) { return reinterpret_cast<void*>(buffers_.emplace_back(machine().allocate(bytes)).address); }
+  void* scratch(std::size_t bytes) {
+    return reinterpret_cast<void*>(buffers_.emplace_back(machine().allocate(bytes)).address);
+  }
 
   template <class T>
   std::vector<T> from_gpu(const T* pointer, std::size_t count) {

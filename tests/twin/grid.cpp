@@ -49,7 +49,9 @@ struct Thread {
   bool followed_previous_kernel = false;
   std::deque<std::vector<Copy>> copy_groups{{}};  // The last is still open.
 
-  [[nodiscard]] bool can_run() const { return !exited && (awaited == nullptr || awaited->generation != awaited_generation); }
+  [[nodiscard]] bool can_run() const {
+    return !exited && (awaited == nullptr || awaited->generation != awaited_generation);
+  }
 };
 
 struct Block {
@@ -123,8 +125,13 @@ void run_grid(Entry entry, const void* parameters, const Launch& launch, const A
   const std::size_t warps = launch.threads / warp_threads;
   block_count.x = launch.blocks;
   for (block_index.x = 0; block_index.x < launch.blocks; ++block_index.x) {
-    Block state{entry, parameters, allocations, std::vector<Thread>(launch.threads),
-                std::vector(warps, Warp{{warp_threads}}), std::vector<unsigned char>(launch.shared_bytes, poison), {launch.threads}};
+    Block state{entry,
+                parameters,
+                allocations,
+                std::vector<Thread>(launch.threads),
+                std::vector(warps, Warp{{warp_threads}}),
+                std::vector<unsigned char>(launch.shared_bytes, poison),
+                {launch.threads}};
     block = &state;
     for (int i = 0; i < launch.threads; ++i) start_thread(state.threads[i], &stacks[i * stack_bytes]);
     while (state.barrier.members > 0) {
@@ -153,7 +160,8 @@ void* global_memory(u64 address, int bytes, int valid_bytes) {
   require(this_thread().followed_previous_kernel, "a global access before follow_previous_kernel()", address);
   require(address % bytes == 0, "a misaligned global access", address);
   auto allocation = block->allocations.upper_bound(address);
-  const bool inside = allocation != block->allocations.begin() && (--allocation, address + valid_bytes <= allocation->first + allocation->second);
+  const bool inside = allocation != block->allocations.begin() &&
+                      (--allocation, address + valid_bytes <= allocation->first + allocation->second);
   require(inside, "a global access outside every allocation", address);
   return reinterpret_cast<void*>(address);
 }
@@ -167,7 +175,8 @@ void* shared_memory(unsigned address, int bytes) {
 void copy_async(unsigned to, u64 from, int bytes, int valid_bytes) {
   require(valid_bytes >= 0 && valid_bytes <= bytes, "a copy of an impossible size", valid_bytes);
   require(from % bytes == 0, "a misaligned copy", from);
-  const Copy copy{shared_memory(to, bytes), valid_bytes == 0 ? nullptr : global_memory(from, bytes, valid_bytes), bytes, valid_bytes};
+  const Copy copy{shared_memory(to, bytes), valid_bytes == 0 ? nullptr : global_memory(from, bytes, valid_bytes), bytes,
+                  valid_bytes};
   std::memset(copy.to, poison, bytes);
   this_thread().copy_groups.back().push_back(copy);
 }

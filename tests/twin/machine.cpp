@@ -24,17 +24,18 @@ std::string twin_headers() {
 /// Libraries are kept in the build folder, under a hash of all that went into them.
 Entry build(const Kernel& kernel) {
   static const std::string headers = twin_headers();
-  const std::string source = fmt::format("{}\nextern \"C\" void twin_entry(const void* bytes) {{\n"
-                                         "  call_kernel({}{}, bytes);\n}}\n",
-                                         kernel.source, kernel.entry.starts_with("reference") ? "tilewright::reference::" : "", kernel.entry);
+  const std::string source = fmt::format(
+      "{}\nextern \"C\" void twin_entry(const void* bytes) {{\n"
+      "  call_kernel({}{}, bytes);\n}}\n",
+      kernel.source, kernel.entry.starts_with("reference") ? "tilewright::reference::" : "", kernel.entry);
   const fs::path library = test::build_folder / "twin" / (hash_of(headers + source) + ".so");
   if (!exists(library)) {
     const test::TemporaryFolder folder;
     const std::string root = test::source_folder;
     const test::Outcome outcome = test::run_program(
-        {TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-O1", "-fno-inline", "-w", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing",
-         "-fno-gnu-unique", "-I" + root + "/tests/twin", "-I" + root, "-I" + root + "/include", "-include", "builtins.hpp",
-         folder.write("kernel.cpp", source), "-o", folder / "kernel.so"});
+        {TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-O1", "-fno-inline", "-w", "-shared", "-fPIC", "-ffp-contract=off",
+         "-fno-strict-aliasing", "-fno-gnu-unique", "-I" + root + "/tests/twin", "-I" + root, "-I" + root + "/include",
+         "-include", "builtins.hpp", folder.write("kernel.cpp", source), "-o", folder / "kernel.so"});
     if (outcome.status != 0) fail("the twin cannot build {}:\n{}\n{}", kernel.entry, outcome.err, kernel.source);
     create_directories(library.parent_path());
     replace_file(library, read_file(folder / "kernel.so", SIZE_MAX), false);
@@ -57,9 +58,15 @@ Buffer Machine::allocate(std::size_t bytes) {
           })};
 }
 
-void Machine::set(u64 address, unsigned char value, std::size_t bytes) { std::memset(reinterpret_cast<void*>(address), value, bytes); }
-void Machine::write(u64 address, const void* from, std::size_t bytes) { std::memcpy(reinterpret_cast<void*>(address), from, bytes); }
-void Machine::read(void* to, u64 address, std::size_t bytes) { std::memcpy(to, reinterpret_cast<void*>(address), bytes); }
+void Machine::set(u64 address, unsigned char value, std::size_t bytes) {
+  std::memset(reinterpret_cast<void*>(address), value, bytes);
+}
+void Machine::write(u64 address, const void* from, std::size_t bytes) {
+  std::memcpy(reinterpret_cast<void*>(address), from, bytes);
+}
+void Machine::read(void* to, u64 address, std::size_t bytes) {
+  std::memcpy(to, reinterpret_cast<void*>(address), bytes);
+}
 
 void Machine::run(const Recipe& recipe, const Bindings& bindings) {
   static OnceMap<Entry> entries;
@@ -68,7 +75,8 @@ void Machine::run(const Recipe& recipe, const Bindings& bindings) {
     alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters{};
     launch.parameters.write(parameters.data(), bindings);
     const Kernel& kernel = launch.kernel;
-    run_grid(entries.get(kernel.entry + kernel.source, [&] { return build(kernel); }), parameters.data(), launch, allocations_);
+    run_grid(entries.get(kernel.entry + kernel.source, [&] { return build(kernel); }), parameters.data(), launch,
+             allocations_);
   }
 }
 

@@ -11,11 +11,13 @@ namespace tilewright::cli {
 namespace {
 
 void emit_list(const Options& options, const std::vector<NamedProblem>& problems, const Target& target) {
-  Results results(options.json, {name_column(problems), {"predicted_us", "predicted us", 12}, {"config", "config", -1}});
+  Results results(options.json,
+                  {name_column(problems), {"predicted_us", "predicted us", 12}, {"config", "config", -1}});
   for (const NamedProblem& named : problems) {
     for (const Candidate& candidate : selected_candidates(options, named.problem, target)) {
       Json row = row_for(named);
-      row.update({{"config", name_of(candidate.config)}, {"predicted_us", std::round(candidate.predicted_us * 1000) / 1000}});
+      row.update(
+          {{"config", name_of(candidate.config)}, {"predicted_us", std::round(candidate.predicted_us * 1000) / 1000}});
       results.print(row);
     }
   }
@@ -25,12 +27,17 @@ void emit_code(const Options& options, const NamedProblem& named, const Config& 
   Json row = row_for(named);
   row.update({{"config", name_of(config)}, {"kernels", Json::array()}});
   for (const Launch& launch : lower(named.problem, config, target).launches) {
-    const std::string code = options.form == "ptx" ? compile(launch.kernel, target.device.architecture).ptx : launch.kernel.source;
-    row["kernels"].push_back({{"entry", launch.kernel.entry}, {"blocks", launch.blocks}, {"threads", launch.threads},
-                              {"shared_bytes", launch.shared_bytes}, {"code", code}});
+    const std::string code =
+        options.form == "ptx" ? compile(launch.kernel, target.device.architecture).ptx : launch.kernel.source;
+    row["kernels"].push_back({{"entry", launch.kernel.entry},
+                              {"blocks", launch.blocks},
+                              {"threads", launch.threads},
+                              {"shared_bytes", launch.shared_bytes},
+                              {"code", code}});
     if (options.json) continue;
-    fmt::print("// {}\n// {} on sm_{}: {} blocks of {} threads, {} bytes of shared memory\n{}\n", describe(named.problem),
-               name_of(config), target.device.architecture, launch.blocks, launch.threads, launch.shared_bytes, code);
+    fmt::print("// {}\n// {} on sm_{}: {} blocks of {} threads, {} bytes of shared memory\n{}\n",
+               describe(named.problem), name_of(config), target.device.architecture, launch.blocks, launch.threads,
+               launch.shared_bytes, code);
   }
   if (options.json) Results(true, {}).print(row);
 }
@@ -45,8 +52,9 @@ bool run_emit(const Options& options) {
     return true;
   }
   const bool has_cache = !options.cache.empty() || exists(default_cache_file());
-  const std::vector<Entry> entries = !has_cache ? std::vector<Entry>()
-                                                : read_cache(options.cache.empty() ? default_cache_file().string() : options.cache, warn);
+  const std::vector<Entry> entries =
+      !has_cache ? std::vector<Entry>()
+                 : read_cache(options.cache.empty() ? default_cache_file().string() : options.cache, warn);
   for (const NamedProblem& named : problems) {
     emit_code(options, named,
               options.config.empty() ? choose(entries, named.problem, target, warn).config
@@ -57,7 +65,8 @@ bool run_emit(const Options& options) {
 }
 
 bool run_show(const Options& options) {
-  const std::filesystem::path cache = options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
+  const std::filesystem::path cache =
+      options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
   const std::vector<Entry> entries = read_cache(cache, warn);
   std::vector<NamedProblem> problems;
   std::size_t device_width = 3;
@@ -65,12 +74,18 @@ bool run_show(const Options& options) {
     problems.push_back({cache.stem().string(), describe(entry.problem), entry.problem});
     device_width = std::max(device_width, entry.device.name.size());
   }
-  Results results(options.json, {{"device", "GPU", -int(device_width)}, name_column(problems), {"us", "us", 10},
-                                 {"tops", "TOP/s", 8}, {"source", "source", -6}, {"config", "config", -1}});
+  Results results(options.json, {{"device", "GPU", -int(device_width)},
+                                 name_column(problems),
+                                 {"us", "us", 10},
+                                 {"tops", "TOP/s", 8},
+                                 {"source", "source", -6},
+                                 {"config", "config", -1}});
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = entries[i];
     Json row = row_for(problems[i]);
-    row.update({{"device", entry.device.name}, {"config", name_of(entry.config)}, {"source", name_of(source_of(entry))},
+    row.update({{"device", entry.device.name},
+                {"config", name_of(entry.config)},
+                {"source", name_of(source_of(entry))},
                 {"measured", entry.measured}});
     put_time(row, entry.problem, entry.time_us);
     results.print(row);
@@ -80,14 +95,24 @@ bool run_show(const Options& options) {
 }
 
 bool run_devices(const Options& options) {
-  Results results(options.json, {{"device", "device", 6}, {"name", "name", -28}, {"architecture", "sm", 3}, {"sm_count", "SMs", 4},
-                                 {"shared_kib", "shared KiB", 10}, {"l2_mib", "L2 MiB", 6}, {"memory_gb_per_s", "GB/s", 6},
+  Results results(options.json, {{"device", "device", 6},
+                                 {"name", "name", -28},
+                                 {"architecture", "sm", 3},
+                                 {"sm_count", "SMs", 4},
+                                 {"shared_kib", "shared KiB", 10},
+                                 {"l2_mib", "L2 MiB", 6},
+                                 {"memory_gb_per_s", "GB/s", 6},
                                  {"driver", "driver", -1}});
   for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
     const Device device = describe_gpu(ordinal);
-    results.print({{"device", ordinal}, {"name", device.name}, {"architecture", device.architecture}, {"sm_count", device.sm_count},
-                   {"shared_kib", device.shared_bytes_per_block >> 10}, {"l2_mib", device.l2_bytes >> 20},
-                   {"memory_gb_per_s", int(device.memory_gb_per_s)}, {"driver", driver_version()}});
+    results.print({{"device", ordinal},
+                   {"name", device.name},
+                   {"architecture", device.architecture},
+                   {"sm_count", device.sm_count},
+                   {"shared_kib", device.shared_bytes_per_block >> 10},
+                   {"l2_mib", device.l2_bytes >> 20},
+                   {"memory_gb_per_s", int(device.memory_gb_per_s)},
+                   {"driver", driver_version()}});
   }
   return true;
 }

@@ -29,7 +29,8 @@ class Program {
     app_.require_subcommand(0, 1);
     app_.footer(examples);
 
-    CLI::App* tune = with_workloads(command("tune", "Find the fastest kernel for each problem, and keep it in a cache", run_tune));
+    CLI::App* tune =
+        with_workloads(command("tune", "Find the fastest kernel for each problem, and keep it in a cache", run_tune));
     add_target(tune, "Choose for this GPU by the cost model, without measuring");
     tune->add_option("--effort", options_.effort, "How many candidates to try (default: normal)")
         ->transform(CLI::CheckedTransformer(efforts_, CLI::ignore_case).description(""))
@@ -43,14 +44,19 @@ class Program {
     add_timing(bench);
     bench->add_flag("--brief", options_.brief, "Time roughly, as the tuner does to drop losers");
 
-    CLI::App* verify = with_workloads(command("verify", "Check what the runtime would launch against the reference", run_verify));
+    CLI::App* verify =
+        with_workloads(command("verify", "Check what the runtime would launch against the reference", run_verify));
     CLI::Option* config = add_selection(verify);
-    verify->add_flag_callback("--all", [&] { options_.config = "*"; }, "Check every config that is legal on this GPU")->excludes(config);
+    verify
+        ->add_flag_callback(
+            "--all", [&] { options_.config = "*"; }, "Check every config that is legal on this GPU")
+        ->excludes(config);
 
     CLI::App* emit = with_workloads(command("emit", "Print a kernel's source or PTX, or list the configs", run_emit));
     add_target(emit, "Generate for this GPU instead of the one in hand");
     add_selection(emit);
-    emit->add_option("--as", options_.form, "What to print (default: cuda)")->transform(CLI::IsMember({"cuda", "ptx", "list"}, CLI::ignore_case));
+    emit->add_option("--as", options_.form, "What to print (default: cuda)")
+        ->transform(CLI::IsMember({"cuda", "ptx", "list"}, CLI::ignore_case));
 
     command("show", "List the entries of a cache file", run_show)
         ->add_option("CACHE", options_.cache, "The cache file (default: the one that tune writes)");
@@ -85,34 +91,43 @@ class Program {
   CLI::App* with_workloads(CLI::App* app) {
     app->footer(examples);
     app->add_option("WORKLOAD", options_.workloads, "Workload files, or a problem written out")->required();
-    app->add_option("--cache", options_.cache, "The cache file (default: cache.json beside the cubin store)")->type_name("FILE");
+    app->add_option("--cache", options_.cache, "The cache file (default: cache.json beside the cubin store)")
+        ->type_name("FILE");
     app->add_option("--device", options_.device, "Which GPU, as `tilewright devices` numbers them")->type_name("N");
-    app->add_option("--workspace-limit", options_.workspace_limit_bytes, "Allow no config that needs more scratch memory")
+    app->add_option("--workspace-limit", options_.workspace_limit_bytes,
+                    "Allow no config that needs more scratch memory")
         ->check(CLI::NonNegativeNumber.description(""))
         ->type_name("BYTES");
     return app;
   }
 
   void add_target(CLI::App* app, const std::string& purpose) {
-    app->add_option("--target", options_.target, purpose + ": t4, a100, a10, l4, h100, b200 or sm_NN")->type_name("GPU")->excludes("--device");
+    app->add_option("--target", options_.target, purpose + ": t4, a100, a10, l4, h100, b200 or sm_NN")
+        ->type_name("GPU")
+        ->excludes("--device");
   }
 
   CLI::Option* add_selection(CLI::App* app) {
     app->add_option("--top", options_.top, "Take the first N configs, as the cost model ranks them")
         ->check(CLI::Range(1, 1000000).description(""))
         ->type_name("N");
-    return app->add_option("--config", options_.config, "Take this config, or all that match a pattern such as 'warp-*'")->type_name("NAME");
+    return app
+        ->add_option("--config", options_.config, "Take this config, or all that match a pattern such as 'warp-*'")
+        ->type_name("NAME");
   }
 
   void add_timing(CLI::App* app) {
     app->add_option("--warmup", options_.warmup, "Untimed replays before each measurement (default: 1)")
         ->check(CLI::Range(0, 1000).description(""))
         ->type_name("N");
-    app->add_flag("--no-dependent-launch", options_.no_dependent_launch, "Do not let a kernel start up while the last one ends");
+    app->add_flag("--no-dependent-launch", options_.no_dependent_launch,
+                  "Do not let a kernel start up while the last one ends");
   }
 
-  const std::map<std::string, Effort> efforts_{{"quick", Effort::quick}, {"normal", Effort::normal}, {"exhaustive", Effort::exhaustive}};
-  CLI::App app_{"Tilewright generates GPU kernels, finds the fastest by measuring, and remembers the answer.", "tilewright"};
+  const std::map<std::string, Effort> efforts_{
+      {"quick", Effort::quick}, {"normal", Effort::normal}, {"exhaustive", Effort::exhaustive}};
+  CLI::App app_{"Tilewright generates GPU kernels, finds the fastest by measuring, and remembers the answer.",
+                "tilewright"};
   Options options_;
   Command chosen_ = nullptr;
 };

@@ -42,7 +42,10 @@ bool run_bench(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
   const Context context = checked_context(options);
   GpuMachine machine(context);
-  Results results(options.json, {name_column(problems), {"us", "us", 10}, {"tops", "TOP/s", 8}, {"source", "source", -7},
+  Results results(options.json, {name_column(problems),
+                                 {"us", "us", 10},
+                                 {"tops", "TOP/s", 8},
+                                 {"source", "source", -7},
                                  {"config", "config", -1}});
   return for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
     const Subjects subjects(options, context.state(), named.problem);
@@ -63,7 +66,8 @@ bool run_verify(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
   const Context context = checked_context(options);
   GpuMachine machine(context);
-  Results results(options.json, {name_column(problems), {"ok", "ok", -3}, {"checked", "checked", 7}, {"config", "config", -1}});
+  Results results(options.json,
+                  {name_column(problems), {"ok", "ok", -3}, {"checked", "checked", 7}, {"config", "config", -1}});
   return for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
     const Subjects subjects(options, context.state(), named.problem);
     Testbed testbed(machine, named.problem);
@@ -81,7 +85,8 @@ bool run_verify(const Options& options) {
     }
     Json row = row_for(named);
     row.update({{"ok", failures.empty()}, {"checked", subjects.configs.size()}});
-    if (subjects.configs.size() == 1) row.update({{"config", name_of(subjects.configs.front())}, {"source", subjects.source}});
+    if (subjects.configs.size() == 1)
+      row.update({{"config", name_of(subjects.configs.front())}, {"source", subjects.source}});
     if (!failures.empty()) row["failures"] = failures;
     results.print(row);
     return failures.empty();

@@ -22,7 +22,8 @@ Json tuned_row(const NamedProblem& named, const std::string& config, Source sour
 
 bool run_tune(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
-  const std::filesystem::path cache = options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
+  const std::filesystem::path cache =
+      options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
   if (cache.empty()) refuse("there is no home folder for the default cache file; name one with --cache");
   require_updatable(cache);
   const Target target = target_of(options);
@@ -36,8 +37,12 @@ bool run_tune(const Options& options) {
     compiler.emplace(target.device.architecture, CubinStore(store_folder(), warn));
   }
 
-  Results results(options.json, {name_column(problems), {"us", "us", 10}, {"tops", "TOP/s", 8}, {"source", "source", -7},
-                                 {"candidates", "tried", 5}, {"config", "config", -1}});
+  Results results(options.json, {name_column(problems),
+                                 {"us", "us", 10},
+                                 {"tops", "TOP/s", 8},
+                                 {"source", "source", -7},
+                                 {"candidates", "tried", 5},
+                                 {"config", "config", -1}});
   const bool ok = for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
     // An estimate never replaces a measurement, even a stale one.
     const Choice known = choose(entries, named.problem, target, warn);
@@ -52,11 +57,14 @@ bool run_tune(const Options& options) {
       return true;
     }
     const auto start = std::chrono::steady_clock::now();
-    const TuneResult result = tune(*context, named.problem,
-                                   {options.effort, options.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }});
+    const TuneResult result = tune(
+        *context, named.problem,
+        {options.effort, options.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }});
     Json row = tuned_row(named, result.plan.config(), Source::tuned, result.time_us);
-    const auto elapsed = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
-    row.update({{"candidates", result.trials.size() + result.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
+    const auto elapsed =
+        std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+    row.update(
+        {{"candidates", result.trials.size() + result.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
     if (options.trials) {
       for (const Trial& trial : result.trials) row["trials"][trial.config] = std::round(trial.time_us * 1000) / 1000;
     }

@@ -63,14 +63,16 @@ __attribute__((noinline)) Word load_matrices(u32 address) {
   const u32 q = threadIdx.x % 4;
   Word result{};
   for (int i = 0; i < 4; ++i) {
-    for (u32 e = 0; e < 2; ++e) result.reg[i] |= (Transpose ? element(i, 2 * q + e, g) : element(i, g, 2 * q + e)) << 16 * e;
+    for (u32 e = 0; e < 2; ++e)
+      result.reg[i] |= (Transpose ? element(i, 2 * q + e, g) : element(i, g, 2 * q + e)) << 16 * e;
   }
   return result;
 }
 
 template <Type A = Type::s8>
 int dot_bytes(u32 a, u32 b, int sum) {
-  for (int i = 0; i < 32; i += 8) sum += (A == Type::s8 ? static_cast<signed char>(a >> i) : int(a >> i & 255)) * static_cast<signed char>(b >> i);
+  for (int i = 0; i < 32; i += 8)
+    sum += (A == Type::s8 ? static_cast<signed char>(a >> i) : int(a >> i & 255)) * static_cast<signed char>(b >> i);
   return sum;
 }
 
@@ -84,7 +86,8 @@ inline float power_of_two(float exponent) { return exp2f(exponent); }
 inline float from_f16(u32 bits) {
   const int exponent = int(bits >> 10 & 31);
   const int fraction = int(bits & 1023);
-  const float finite = exponent == 0 ? float(fraction) * 0x1p-24F : float(1024 + fraction) * 0x1p-25F * float(1U << exponent);
+  const float finite =
+      exponent == 0 ? float(fraction) * 0x1p-24F : float(1024 + fraction) * 0x1p-25F * float(1U << exponent);
   const float magnitude = exponent < 31 ? finite : fraction == 0 ? INFINITY : NAN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
@@ -94,7 +97,8 @@ inline u32 f16_bits(float value) {
   const float magnitude = fminf(fabsf(value), 65536);
   const int exponent = magnitude < 0x1p-14F ? -14 : ilogbf(magnitude);
   // A fraction that rounds up to 2 carries into the exponent, and from there to infinity.
-  return (__float_as_uint(value) >> 16 & 0x8000) | (((exponent + 14) << 10) + int(rintf(ldexpf(magnitude, 10 - exponent))));
+  return (__float_as_uint(value) >> 16 & 0x8000) |
+         (((exponent + 14) << 10) + int(rintf(ldexpf(magnitude, 10 - exponent))));
 }
 
 template <Type To>

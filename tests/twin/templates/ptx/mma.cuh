@@ -28,7 +28,8 @@ __attribute__((noinline)) void mma(Sum (&sums)[4], Word a, u32 b0, u32 b1) {
   for (u32 i = 0; i < 4; ++i) {
     const u32 col = threadIdx.x % 4 * 2 + i % 2;
     for (u32 k = 0; k < 8; ++k) {
-      sums[i] = add_register_products<Input>(sums[i], lanes[4 * row + k % 4][k / 4 * 2 + i / 2], lanes[4 * col + k % 4][4 + k / 4]);
+      sums[i] = add_register_products<Input>(sums[i], lanes[4 * row + k % 4][k / 4 * 2 + i / 2],
+                                             lanes[4 * col + k % 4][4 + k / 4]);
     }
   }
 }
