@@ -20,9 +20,9 @@ std::string to_source(const OperandSpec& spec) {
 std::string to_source(const EpilogueSpec& spec) {
   return fmt::format(
       R"({{.rule = Rule::{}, .out = {}, .bias = {}, .residual = {},
-                   .intermediate = {}, .activation = Activation::{}, .align_bytes = {}}})",
+                   .intermediate = {}, .activation = Activation::{}, .align_bytes = {}{}}})",
       name_of(spec.rule), to_source(spec.out), spec.bias, spec.residual, spec.intermediate, name_of(spec.activation),
-      spec.align_bytes);
+      spec.align_bytes, spec.sums_weights ? ", .sums_weights = true" : "");
 }
 
 std::string to_source(const WarpSpec& spec) {

@@ -9,7 +9,7 @@ constexpr std::size_t remembered_plans = 4096;
 
 }  // namespace
 
-Context::State::State(ContextOptions options)
+Context::State::State(const ContextOptions& options)
     : warn(options.on_warning ? options.on_warning : [](const std::string& /*message*/) {}),
       gpu(options.device),
       target(make_target(gpu.device(), options.workspace_limit_bytes)),
@@ -75,7 +75,7 @@ void Context::State::record(const Entry& entry) {
   entries_ = std::move(updated);
 }
 
-Context::Context(ContextOptions options) : state_(std::make_shared<State>(std::move(options))) {}
+Context::Context(const ContextOptions& options) : state_(std::make_shared<State>(options)) {}
 
 Plan Context::plan(const Problem& problem) const { return state_->plan(canonical(problem)); }
 

@@ -30,8 +30,8 @@ struct DriverFunction {
 };
 
 // A function's signature depends on the version that is asked for, so each states the one it means.
-#define TW_DRIVER(member, symbol, version) \
-  DriverFunction<PFN_##symbol##_v##version> member { #symbol, version }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is the name being declared.
+#define TW_DRIVER(member, symbol, version) DriverFunction<PFN_##symbol##_v##version> member = {#symbol, version}
 
 struct Driver {
   TW_DRIVER(initialize, cuInit, 2000);

@@ -29,6 +29,7 @@ void* open_library() {
        fmt::join(reasons, "; "));
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is the name being declared.
 #define TW_NVRTC(member, symbol) decltype(&(symbol)) member = reinterpret_cast<decltype(&(symbol))>(find(#symbol))
 
 struct Nvrtc {

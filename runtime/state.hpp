@@ -22,7 +22,7 @@ struct Plan::State {
 };
 
 struct Context::State {
-  explicit State(ContextOptions options);
+  explicit State(const ContextOptions& options);
 
   /// These take canonical problems.
   Choice choose(const Problem& problem);

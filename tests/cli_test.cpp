@@ -84,9 +84,9 @@ TEST_F(Program, ATargetIsTunedByTheModelIntoTheDefaultCache) {
 
 TEST_F(Program, ADamagedCacheIsLeftAlone) {
   const Outcome outcome =
-      run("tune" + small + "--target a100 --cache " + folder.write("cache.json", "{\"format\": 1, \"entr"));
+      run("tune" + small + "--target a100 --cache " + folder.write("cache.json", R"({"format": 1, "entr)"));
   EXPECT_EQ(outcome.status, 2);
-  EXPECT_EQ(folder.read("cache.json"), "{\"format\": 1, \"entr");
+  EXPECT_EQ(folder.read("cache.json"), R"({"format": 1, "entr)");
 }
 
 TEST_F(Program, EmitsShortSourcePtxAndLists) {

@@ -1,7 +1,6 @@
 // NVRTC compiles, with no GPU. For wgmma, TMA and clusters this is all that can be checked without one.
 #include <gmock/gmock.h>
 
-#include "generator/gemm/families.hpp"
 #include "generator/problem.hpp"
 #include "runtime/nvrtc.hpp"
 #include "tests/support.hpp"
@@ -49,7 +48,7 @@ TEST_P(Architectures, CompileRandomConfigs) {
   std::mt19937 random(device_named(GetParam()).architecture);
   const Target gpu = target(GetParam());
   for (int i = 0; i < 10; ++i) {
-    const Problem gemm = random_problem(random, 600);
+    const Problem gemm = i % 2 == 0 ? random_problem(random, 600) : random_conv(random, 40);
     EXPECT_THAT(compile_all(gemm, random_config(random, gemm, gpu), gpu), Not(HasSubstr("Performance Loss")));
   }
   EXPECT_FALSE(compile(reference_kernel("reference_fill"), gpu.device.architecture).image.empty());
@@ -76,21 +75,28 @@ class WarpgroupTiles : public testing::TestWithParam<const char*> {};
 TEST_P(WarpgroupTiles, CompileWithoutSpillsOrSerializedWgmma) {
   const Target h100 = target("h100");
   const Problem gemm = problem(GetParam());
-  std::vector<WarpgroupTile> left = warpgroup_tiles();
+  std::vector<Config> tried;
   for (const auto& [config, predicted_us] : matching("warpgroup-*", gemm, h100)) {
-    if (std::erase(left, std::get<WarpgroupConfig>(config.kernel).tile) != 0) expect_clean(gemm, config, h100);
+    const auto tile_of = [](const Config& each) {
+      return visit_kernel<WarpgroupConfig, PatchConfig>(each, [](const auto& kernel) { return kernel.tile; });
+    };
+    const WarpgroupTile tile = tile_of(config);
+    if (std::any_of(tried.begin(), tried.end(), [&](const Config& each) { return tile_of(each) == tile; })) continue;
+    expect_clean(gemm, tried.emplace_back(config), h100);
   }
-  EXPECT_LT(left.size(), 4U);
+  EXPECT_GE(tried.size(), 20U);
 }
 
-INSTANTIATE_TEST_SUITE_P(Problems, WarpgroupTiles,
-                         testing::Values("gemm type=f16 m=4096 n=4096 k=4096 trans_b=true",
-                                         "gemm type=bf16 m=256 n=256 k=8192 trans_a=true",
-                                         "gemm type=f16 m=2048 n=5001 k=768 trans_b=true",
-                                         "gemm type=f16 m=8000 n=512 k=1761", "gemm type=s8 m=4096 n=4096 k=4096",
-                                         "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
-                                         "gemm type=f16 m=4096 n=4096 k=512 bias=true residual=true activation=gelu",
-                                         "gemm type=s8 out=s8 m=4096 n=4096 k=1024 trans_b=true bias=true"));
+INSTANTIATE_TEST_SUITE_P(
+    Problems, WarpgroupTiles,
+    testing::Values("gemm type=f16 m=4096 n=4096 k=4096 trans_b=true", "gemm type=bf16 m=256 n=256 k=8192 trans_a=true",
+                    "gemm type=f16 m=2048 n=5001 k=768 trans_b=true", "gemm type=f16 m=8000 n=512 k=1761",
+                    "gemm type=s8 m=4096 n=4096 k=4096", "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
+                    "gemm type=f16 m=4096 n=4096 k=512 bias=true residual=true activation=gelu",
+                    "gemm type=s8 out=s8 m=4096 n=4096 k=1024 trans_b=true bias=true",
+                    "conv2d type=s8 n=64 h=28 w=28 c=128 k=128 filter=3 pad=1 bias=true activation=relu",
+                    "conv2d type=u4 n=64 h=14 w=14 c=256 k=1024 filter=1 layout=nchw64 residual=true",
+                    "conv2d type=f16 n=64 h=56 w=56 c=64 k=255 filter=1 stride=2 bias=true"));
 
 }  // namespace
 }  // namespace tilewright::test

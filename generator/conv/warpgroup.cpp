@@ -9,6 +9,8 @@ namespace tilewright {
 namespace {
 
 constexpr int max_taps = 64;  // Every tap is written out in the code.
+constexpr int max_tap_groups = 25;
+constexpr int max_chunk_instructions = 100;
 constexpr int max_chunk_bytes = 256;
 constexpr int max_resident_stages = 80;
 constexpr int max_streamed_stages = 8;
@@ -16,7 +18,7 @@ constexpr int max_streamed_stages = 8;
 // clang-format off
 constexpr WarpgroupTile tiles[] = {
     // Teams of one warpgroup, which share resident weights.
-    {64, 32, 1, 3}, {64, 64, 1, 3}, {64, 96, 1, 3}, {64, 128, 1, 3}, {128, 32, 1, 3}, {128, 64, 1, 3},
+    {64, 32, 1, 3}, {64, 64, 1, 3}, {64, 96, 1, 3}, {64, 128, 1, 3}, {64, 160, 1, 3}, {128, 32, 1, 3}, {128, 64, 1, 3},
     {64, 64, 1, 2}, {64, 128, 1, 2}, {64, 160, 1, 2}, {64, 192, 1, 2}, {64, 256, 1, 2}, {128, 64, 1, 2}, {128, 128, 1, 2},
     // One team, through which weights may stream.
     {128, 32, 2}, {128, 64, 2}, {128, 96, 2}, {128, 128, 2}, {128, 192, 2}, {128, 256, 2}, {192, 64, 3}, {192, 96, 3}, {192, 128, 3},
@@ -43,7 +45,7 @@ PatchSpec spec_with(int patch_stages, int weight_stages, const PatchConfig& kern
 /// Weights are resident if they fit. The result may still need too much shared memory.
 PatchSpec patch_spec(const PatchConfig& kernel, const ConvCase& in) {
   // More patches in flight than it takes to hide the latency would only delay the first.
-  constexpr int enough_patch_bytes = 64 << 10;
+  const int enough_patch_bytes = in.geometry.taps == 1 ? 96 << 10 : 48 << 10;
   const PatchSpec bare = spec_with(0, 0, kernel, in);
   const int room_bytes = shared_bytes_for(in.device, bare.blocks_per_sm) - bare.shared_bytes;
   const int patches_bytes = bare.teams * (bare.patch.bytes + 16);
@@ -141,6 +143,8 @@ Rejection reject_kernel(const PatchConfig& kernel, const ConvCase& in) {
   if (!spec.patch.rises) return "needs windows that move forward, which this much padding prevents";
   if (g.groups > 1 && g.group_k % (4 * spec.column_run) != 0) return "needs groups that are whole runs of columns";
   if (spec.teams > 1 && !spec.resident) return "needs resident weights for its teams";
+  if (spec.tap_groups > max_tap_groups || spec.taps * spec.tap_steps * spec.slabs > max_chunk_instructions)
+    return "would take too long to compile";
   if (!spec.fits_registers) return "needs more registers than a consumer has";
   if (block_count(spec, in) > INT32_MAX) return "needs 2^31 blocks or more";
   return reject_shared_bytes(spec.shared_bytes, shared_bytes_for(in.device, spec.blocks_per_sm));
@@ -175,13 +179,14 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
                          blend({cycles_us(alone, device) + tuning.patch_tile_us, waits * tuning.patch_latency_us});
   const double block_bytes =
       tiles_per_block * patch_bytes + weight_bytes * (spec.resident ? tuning.patch_weight_share : tiles_per_block);
+  const double read_share = spec.patch.gathers ? 1.0 / spec.g.x.stride / spec.g.y.stride : 1;
+  const double dram_bytes =
+      double(in.bytes.input) * read_share + double(in.bytes.weights + in.bytes.output * (in.conv.residual ? 2 : 1));
   const double busiest_us = blend(
       {team_us, cycles_us(blocks_per_sm * tiles_per_block * (math + store * tuning.patch_store_issue_share), device),
        cycles_us(blocks_per_sm * block_bytes / tuning.sm_bytes_per_cycle, device),
        cycles_us(blocks * block_bytes / tuning.l2_bytes_per_cycle / device.sm_count, device),
-       dram_us(double(in.bytes.input / (spec.patch.gathers ? spec.g.x.stride * spec.g.y.stride : 1) + in.bytes.weights +
-                      in.bytes.output * (in.conv.residual ? 2 : 1)),
-               device)});
+       dram_us(dram_bytes, device)});
   const bool overlaps = 2 * blocks <= device.sm_count * spec.blocks_per_sm;
   const double split_us =
       spec.cluster_parts == 1

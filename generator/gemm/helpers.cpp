@@ -101,7 +101,7 @@ Launch reduce_launch(const GemmCase& in) {
   bind_arguments(parameters, offsetof(ReduceParameters, epilogue), in.layout, c.address);
   return {.kernel = helper_kernel("gemm_reduce", "gemm/reduce.cuh", "ReduceParameters", "reduce_split_gemm",
                                   {"Type sum = " + to_source(sum_type(in.gemm.type)),
-                                   "EpilogueSpec value" + to_source(epilogue_spec(in.gemm))}),
+                                   "EpilogueSpec value" + to_source(in.layout.epilogue)}),
           .blocks = ceil_div(words, u32(helper_threads)),
           .threads = helper_threads,
           .parameters = parameters};

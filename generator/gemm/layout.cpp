@@ -93,9 +93,11 @@ GemmLayout lay_out(const Gemm& gemm, const Config& config, const Target& target)
     if (larger.used_bytes() <= target.workspace_limit_bytes)
       std::tie(weight_sums, workspace) = std::pair(address, larger);
   }
-  const EpilogueSpec epilogue = reduces ? partial_sums_spec(gemm.type) : epilogue_spec(gemm);
-  return {
-      a, b, out, {gemm.type, gemm.math, a.spec(), b.spec(), epilogue}, reduces, weight_sums, workspace.used_bytes()};
+  EpilogueSpec last = epilogue_spec(gemm);
+  last.sums_weights = last.rule == Rule::requantize && !weight_sums;
+  const Multiplication multiplication{gemm.type, gemm.math, a.spec(), b.spec(),
+                                      reduces ? partial_sums_spec(gemm.type) : last};
+  return {a, b, out, multiplication, last, reduces, weight_sums, workspace.used_bytes()};
 }
 
 GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& tiling, int split_k,

@@ -14,6 +14,7 @@ struct GemmLayout {
   Matrix a, b;  // After any repacking.
   Matrix out;   // C, or the parts of a sum that a second launch finishes.
   Multiplication multiplication;
+  EpilogueSpec epilogue;  // Of whichever kernel writes C.
   bool reduces = false;
   std::optional<Address> weight_sums;
   i64 workspace_bytes = 0;

@@ -21,7 +21,7 @@ std::vector<Repack> useful_repacks(const Matrix& matrix, std::optional<bool> wan
 /// Splits that keep clearly more of `slots` places for blocks busy than any smaller one does.
 std::vector<int> useful_splits(double tiles, i64 stages, int slots) {
   const auto busy_share = [&](int split) { return tiles * split / (std::ceil(tiles * split / slots) * slots); };
-  std::vector<int> tried{2, 3, 4, 6, 8, 16, 32, 64, int(slots / 2 / tiles), int(slots / tiles)};
+  std::vector<int> tried{2, 3, 4, 6, 8, 16, 32, 64, int(slots / tiles / 2), int(slots / tiles)};
   std::sort(tried.begin(), tried.end());
   std::vector<int> splits;
   double best_share = busy_share(1);

@@ -33,7 +33,7 @@ class Context {
   struct State;
 
   /// Throws Error if there is no driver or no such GPU.
-  explicit Context(ContextOptions options = {});
+  explicit Context(const ContextOptions& options = {});
 
   /// Takes the cache's entry for the problem, else the nearest one, else the cost model's choice, and
   /// compiles what the cubin store lacks. Never measures, and never writes the cache file.

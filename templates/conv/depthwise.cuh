@@ -46,7 +46,7 @@ class DepthwiseConv {
     const u32 col = thread / quads % across * spec.cols;
     const u32 row = thread / quads / across % down * spec.rows;
     const u32 first_output = (thread / quads / across / down * g.y.outputs + row) * g.x.outputs + col;
-    prefetch_operands(parameters_, shape_, depthwise_threads);
+    prefetch_operands(parameters_, shape_, threadIdx.x, depthwise_threads);
     follow_previous_kernel();
     if (first_output >= u32(shape_.rows)) return;
 
@@ -96,8 +96,8 @@ class DepthwiseConv {
         const bool inside = u32(corner.y + band_y + down.distance(y)) < u32(g.y.size) &&
                             u32(corner.x + across.distance(x)) < u32(g.x.size);
         const i64 pixel = i64{down.distance(y)} * g.x.size + across.distance(x);
-        pixels[x] = load_pieces<quad_bytes, g.align_bytes>(input, {u64(pixel * g.pixel_bytes), bytes, inside});
-        if (!is_float(type) && !inside) pixels[x].reg[0] = padding;
+        pixels[x] = load_pieces<quad_bytes, g.align_bytes>(
+            input, {.address = u64(pixel * g.pixel_bytes), .bytes = bytes, .exists = inside, .fill = padding});
       }
 #pragma unroll
       for (int i = 0; i < spec.rows * band; ++i) {

@@ -9,11 +9,11 @@
 
 namespace tilewright {
 
-/// Called by threads 0 to `threads` - 1 of every block, before follow_previous_kernel().
-TW_DEVICE void prefetch_operands(const ConvParameters& parameters, const ConvShape& shape, u32 threads) {
-  prefetch_share(parameters.input, shape.prefetch_input_bytes, threads);
-  prefetch_share(parameters.weights, shape.prefetch_weight_bytes, threads);
-  prefetch_share(parameters.epilogue.residual, shape.prefetch_residual_bytes, threads);
+/// Called by `threads` threads of every block, before follow_previous_kernel().
+TW_DEVICE void prefetch_operands(const ConvParameters& parameters, const ConvShape& shape, u32 thread, u32 threads) {
+  prefetch_share(parameters.input, shape.prefetch_input_bytes, thread, threads);
+  prefetch_share(parameters.weights, shape.prefetch_weight_bytes, thread, threads);
+  prefetch_share(parameters.epilogue.residual, shape.prefetch_residual_bytes, thread, threads);
 }
 
 /// What a tap outside the image reads.

@@ -14,28 +14,31 @@ class SlotPatch {
 
  public:
   /// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of
-  /// `group`.
+  /// `group`. Beside wgmma these warps issue slowly, so every instruction per copy counts.
   static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte,
                              u32 thread) {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const u32 own_slot = thread / layout.lanes;
     const u32 own_byte = thread % layout.lanes * word_bytes;
-    const int own_pixel = g.corner(first_row).pixel + int(own_slot) * layout.planes;
+    const u64 own_channels = input + g.channel_offset(group * g.group_bytes + first_byte + own_byte, g.in_area);
+    // The shuffle hides from ptxas that the next chunk has the same pixels, whose addresses it would spill.
+    int found = __shfl_sync(~0U, g.corner(first_row).pixel, 0) + int(own_slot) * layout.planes;
 #pragma unroll
     for (int slot = 0; slot < layout.slots; slot += layout.slots_per_pass) {
-      const int in_lines = slot % layout.plane_slots * layout.planes + slot / layout.plane_slots;
-      const int line = layout.lines_apart ? in_lines / layout.apart_slots : 0;
-      const int pixel = layout.gathers ? g.corner(min_of<u32>(first_row + own_slot + slot, shape.rows - 1)).pixel
-                                       : own_pixel + in_lines + line * (layout.line_step - layout.line_slots);
+      // To gather, each lane finds the pixel of one row in 32, and passes it to the lanes that copy it.
+      if (layout.gathers && slot % warp_threads == 0)
+        found = g.corner(min_of<u32>(first_row + slot + thread % warp_threads, shape.rows - 1)).pixel;
+      const int pixel = layout.gathers ? __shfl_sync(~0U, found, slot % warp_threads + own_slot)
+                                       : found + layout.further_pixels(slot);
       const bool exists = (layout.gathers && !g.padded) || u32(pixel) < u32(shape.pixels);
 #pragma unroll
       for (int more = 0; more < layout.chunk_bytes; more += layout.lanes * word_bytes) {
-        const u32 byte = first_byte + own_byte + more;
-        const u64 address = input + g.channel_offset(group * g.group_bytes + byte, g.in_area) +
-                            g.pixel_offset(pixel, g.in_area, g.pixel_bytes);
-        const int bytes =
-            g.segment_bytes == g.segment_pitch ? word_bytes : bytes_in_word<1>(g.segment_bytes - int(byte));
+        const u64 address =
+            own_channels + g.pixel_offset(pixel, g.in_area, g.pixel_bytes) + g.channel_offset(more, g.in_area);
+        const int bytes = g.segment_bytes == g.segment_pitch
+                              ? word_bytes
+                              : bytes_in_word<1>(g.segment_bytes - int(first_byte + own_byte) - more);
         copy_word_async<g.align_bytes>(patch + Tile::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
       }
     }

@@ -35,11 +35,10 @@ class WindowLoader {
     const int across = g.merges_taps ? 0 : segment % g.x.filter * g.x.dilation;
 
     // The window's own part and the tap's part of the address add up, so each is worked out once.
-    constexpr int pixel_step = g.layout == Layout::nhwc ? g.pixel_bytes : channel_block_bytes;
-    const u64 window =
-        input_ + i64{corner.pixel} * pixel_step + images_[pass] * (i64{g.in_area} * (g.pixel_bytes - pixel_step));
-    const i64 tap =
-        (i64{down} * g.x.size + across) * pixel_step + g.channel_offset(group_ * g.group_bytes + byte, g.in_area);
+    const u64 window = input_ + i64{corner.pixel} * g.pixel_step_bytes +
+                       images_[pass] * (i64{g.in_area} * (g.pixel_bytes - g.pixel_step_bytes));
+    const i64 tap = (i64{down} * g.x.size + across) * g.pixel_step_bytes +
+                    g.channel_offset(group_ * g.group_bytes + byte, g.in_area);
 
     const int end = g.merges_taps ? g.window_end(corner.x) : g.segment_bytes;
     const bool inside = segment < g.segments && g.inside(corner.y + down, g.merges_taps ? 0 : corner.x + across);
@@ -65,7 +64,7 @@ TW_DEVICE void warp_conv(const ConvParameters& parameters, const ConvShape& shap
   constexpr Geometry g = K::geometry;
   using A = typename WarpParts<K>::A;
   using B = typename WarpParts<K>::B;
-  prefetch_operands(parameters, shape, spec.threads);
+  prefetch_operands(parameters, shape, threadIdx.x, spec.threads);
   constexpr u32 col_tiles = ceil_div(g.group_k, spec.tile_n);
   const Origin tile{blockIdx.x / col_tiles % g.groups, blockIdx.x / col_tiles / g.groups * spec.tile_m,
                     blockIdx.x % col_tiles * spec.tile_n};

@@ -21,9 +21,12 @@ class WarpgroupConv {
   struct Store {
     static constexpr StoreSpec value = spec.store;
   };
-  using Sums = WarpgroupSums<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run>;
+  using Sums =
+      WarpgroupSums<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run, type == Type::u4 ? 4 : 0>;
   using Patch = Either<K::geometry.merges_taps, RawPatch<K>, SlotPatch<K>>;
   using WeightTile = SharedTile<spec.tile_n, spec.tap_row_bytes>;
+  // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
+  static constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
   using PatchRing = Ring<spec.patch_stages, 1>;
   using WeightRing = Ring<spec.weight_stages, 1>;
 
@@ -83,6 +86,10 @@ class WarpgroupConv {
   TW_DEVICE void produce(u32 warp) const {
     if (warp == 3 && elect_one()) load_weights();
     __syncwarp();
+    const u32 thread = threadIdx.x % warpgroup_threads;
+    prefetch_operands(parameters_, shape_, thread, warpgroup_threads);
+    if (spec.epilogue.bias && !early_columns)
+      prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, thread, warpgroup_threads);
     const u32 team = warp * warp_threads / spec.patch.threads;
     if (team < spec.teams) load_patches(team);
   }
@@ -120,9 +127,9 @@ class WarpgroupConv {
 #pragma unroll 1
       for (int chunk = 0; chunk < spec.chunks; ++chunk, ring.next()) {
         ring.wait_until_empty();
-        // Were the thread's number known to be constant, every address would be kept, in registers that are not there.
-        Patch::load(patch(team, ring.slot()), parameters_.input, shape_, opaque(row), group(), chunk_byte(chunk),
-                    opaque(threadIdx.x) % spec.patch.threads);
+        // Pinning keeps the compiler from saving every address for the next turn, in registers that are not there.
+        Patch::load(patch(team, ring.slot()), parameters_.input, shape_, row, group(), chunk_byte(chunk),
+                    pinned(threadIdx.x) % spec.patch.threads);
         arrive_after_copies(ring.full_barrier());
       }
     }
@@ -141,11 +148,6 @@ class WarpgroupConv {
     const auto origin = [&](u32 row) { return Origin{group(), row + own_row, first_col()}; };
     Sums sums;
 
-    // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
-    constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
-    prefetch_operands(parameters_, shape_, spec.consumers * warpgroup_threads);
-    if (spec.epilogue.bias && !early_columns)
-      prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, warpgroup_threads);
     if constexpr (!early_columns) follow_previous_kernel();
     output.load_columns(origin(0), storers.thread);
     output.keep_columns(sums, storers);
@@ -159,11 +161,6 @@ class WarpgroupConv {
       output.prefetch(sums, origin(row + row_step()));
       multiply(sums, patches, ring, team, row, own_row);
       if constexpr (spec.cluster_parts > 1) cluster_sum().add_up(sums, buffer);
-      if constexpr (type == Type::u4) {
-#pragma unroll
-        for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i)
-          sums.slabs[i / (spec.tile_n / 2)][i % (spec.tile_n / 2)] >>= 4;  // See Geometry.
-      }
       output.finish(sums, origin(row), storers);
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a cluster for every tile.
     }
@@ -179,12 +176,12 @@ class WarpgroupConv {
     const bool awaits_weights = !spec.resident || row == first_row(team);
     if constexpr (spec.resident) ring = weight_ring();
     u32 previous_slot = 0;
-    // The group in flight and the next need separate registers, so a turn of the loop takes an even number.
-#pragma unroll(spec.tap_groups % 2 == 0 ? 1 : spec.chunks % 2 == 0 || spec.chunks > 9 ? 2 : spec.chunks)
+#pragma unroll spec.chunks_per_turn
     for (int chunk = 0; chunk < spec.chunks; ++chunk, patches.next()) {
       patches.wait_until_full();
 #pragma unroll
       for (int taps = 0; taps < spec.tap_groups; ++taps, ring.next()) {
+        if (awaits_weights) ring.wait_until_full();  // After the loads below, this would queue behind them.
         Word fragments[spec.group_taps * spec.slabs][spec.tap_steps];
 #pragma unroll
         for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
@@ -192,13 +189,13 @@ class WarpgroupConv {
                                     padding_of<type>(parameters_.epilogue.scalars),
                                     taps * spec.group_taps + i / spec.slabs);
         }
-        if (awaits_weights) ring.wait_until_full();
         multiply_group(sums, fragments, ring.slot(), chunk > 0 || taps > 0);
         if (taps == spec.tap_groups - 1) patches.release(patches.slot());
         wait_for_older_wgmma();
         if (!spec.resident && (chunk > 0 || taps > 0)) ring.release(previous_slot);
         previous_slot = ring.slot();
       }
+      if constexpr (spec.drains_each_chunk) wait_for_all_wgmma();
     }
     wait_for_all_wgmma();
 #pragma unroll
@@ -211,7 +208,7 @@ class WarpgroupConv {
 #pragma unroll
     for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
       u32& reg = fragments[i / 4 / spec.tap_steps][i / 4 % spec.tap_steps].reg[i % 4];
-      reg = opaque(reg);  // Complete before the group begins.
+      reg = pinned(reg);  // Complete before the group begins.
     }
     begin_wgmma_group();
 #pragma unroll

@@ -61,7 +61,7 @@ class ColumnTable {
 template <class Arithmetic, int Count, class Sums, class Residuals>
 TW_DEVICE auto apply_to_run(Sums& sums, int i, int j, const typename Arithmetic::Column* columns, Residuals residuals,
                             const Scalars& scalars) {
-  decltype(+sums.at(0, 0)) run[Count];
+  decltype(sums.at(0, 0)) run[Count];
 #pragma unroll
   for (int e = 0; e < Count; ++e) run[e] = sums.at(i, j + e);
   return Arithmetic::apply(run, columns, residuals, scalars);

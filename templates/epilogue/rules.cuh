@@ -144,11 +144,13 @@ struct EpilogueRule<E, Rule::requantize> {
   }
 
   static TW_DEVICE u32 weight_sum(const WeightSums& source, u32 batch, u32 col, bool wanted) {
-    auto sum = int(
-        load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4, wanted && source.sums != 0).reg[0]);
+    if constexpr (!E::value.sums_weights) {
+      return load_global<4>(source.sums + (u64{batch} * source.batch_columns + col) * 4, wanted).reg[0];
+    }
     const u64 first = source.weights + batch * source.batch_bytes + col * source.column_bytes;
+    int sum = 0;
 #pragma unroll 4
-    for (int k = 0; k < (wanted && source.sums == 0 ? source.depth : 0); ++k)
+    for (int k = 0; k < (wanted ? source.depth : 0); ++k)
       sum += unpack<Type::s8>(load_global<1>(first + k * source.depth_bytes));
     return sum;
   }

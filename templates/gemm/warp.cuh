@@ -14,8 +14,8 @@ TW_DEVICE void warp_gemm(const GemmParameters& parameters, const GemmShape& shap
   constexpr WarpSpec spec = K::spec;
   using A = typename WarpParts<K>::A;
   using B = typename WarpParts<K>::B;
-  prefetch_share(parameters.a, shape.prefetch.a_bytes, spec.threads);
-  prefetch_share(parameters.b, shape.prefetch.b_bytes, spec.threads);
+  prefetch_share(parameters.a, shape.prefetch.a_bytes, threadIdx.x, spec.threads);
+  prefetch_share(parameters.b, shape.prefetch.b_bytes, threadIdx.x, spec.threads);
   const Work work = shape.order[blockIdx.x];
   const Origin tile{work.batch * shape.order.basis.splits + work.split, work.x * spec.tile_m, work.y * spec.tile_n};
   const int first_k = work.first_stage * spec.depth;

@@ -109,8 +109,8 @@ class WarpgroupGemm {
   }
 
   TW_DEVICE void consume(u32 consumer) {
-    prefetch_share(parameters_.a, shape_.prefetch.a_bytes, consumer_threads);
-    prefetch_share(parameters_.b, shape_.prefetch.b_bytes, consumer_threads);
+    prefetch_share(parameters_.a, shape_.prefetch.a_bytes, threadIdx.x, consumer_threads);
+    prefetch_share(parameters_.b, shape_.prefetch.b_bytes, threadIdx.x, consumer_threads);
     const u32 team = spec.teams == 1 ? 0 : consumer / spec.warpgroups;
     const u32 own_x = consumer % spec.warpgroups * spec.slabs * slab_rows;
     const WarpgroupTeam<spec.store.out_bytes> storers{consumer_barrier + consumer, maps_ + map_count - 1};

@@ -6,11 +6,11 @@
 
 namespace tilewright {
 
-/// Called by threads 0 to `threads` - 1 of every block.
-TW_DEVICE void prefetch_share(u64 address, u32 bytes, u32 threads) {
+/// Called by `threads` threads of every block.
+TW_DEVICE void prefetch_share(u64 address, u32 bytes, u32 thread, u32 threads) {
   constexpr u32 granule_bytes = 64;
 #pragma unroll 1
-  for (u64 byte = (u64{blockIdx.x} * threads + threadIdx.x) * granule_bytes; byte < bytes;
+  for (u64 byte = (u64{blockIdx.x} * threads + thread) * granule_bytes; byte < bytes;
        byte += u64{gridDim.x} * threads * granule_bytes) {
     prefetch_to_l2(address + byte);
   }

@@ -24,7 +24,7 @@ TW_DEVICE int bytes_in_word(int elements_left) {
 }
 
 /// A mask of a register's first `count` bytes. Any count is allowed.
-TW_DEVICE u32 bytes_below(int count) { return count <= 0 ? 0 : __funnelshift_lc(~0U, 0, count * 8); }
+TW_DEVICE u32 bytes_below(int count) { return u32((u64{1} << 8 * clamp_to(count, 0, 4)) - 1); }
 
 /// How far `address`, a multiple of `Align`, lies past the start of a word.
 template <int Align>
@@ -105,7 +105,8 @@ TW_DEVICE Bits<Bytes> load_pieces(u64 base, Span span) {
   Bits<Bytes> bits{};
 #pragma unroll
   for (int byte = 0; byte < Bytes; byte += piece_bytes) {
-    const auto piece = load_global<piece_bytes>(base + span.address + byte, span.exists && byte < span.bytes);
+    const auto piece = load_global<piece_bytes>(base + span.address + byte, span.exists && byte < span.bytes,
+                                                span.fill & bytes_below(piece_bytes));
 #pragma unroll
     for (int i = 0; i < ceil_div(piece_bytes, 4); ++i) bits.reg[byte / 4 + i] |= piece.reg[i] << byte % 4 * 8;
   }

@@ -35,13 +35,16 @@ TW_DEVICE void follow_previous_kernel() {
   if constexpr (Bytes == 16) ACCESS(".v4.u32", "{%0, %1, %2, %3}")
 #define TW_DATA(KIND) KIND(data.reg[0]), KIND(data.reg[1]), KIND(data.reg[2]), KIND(data.reg[3])
 
-/// Gives zeros, and touches no memory, unless `wanted`.
+/// Gives `otherwise` in every register, and touches no memory, unless `wanted`.
 template <int Bytes>
-TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true) {
-  Word data{};
-#define TW_ACCESS(TYPE, DATA)                                                                                         \
-  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" : TW_DATA("+r") : "l"(address), "r"(u32(wanted)) : "memor" \
-                                                                                                              "y")
+TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true, u32 otherwise = 0) {
+  Word data{otherwise, otherwise, otherwise, otherwise};
+#define TW_ACCESS(TYPE, DATA)                              \
+  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" \
+               : TW_DATA("+r")                             \
+               : "l"(address), "r"(u32(wanted))            \
+               : "memor"                                   \
+                 "y")
   TW_BY_SIZE(TW_ACCESS);
 #undef TW_ACCESS
   return resized<Bytes>(data);

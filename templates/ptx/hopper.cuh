@@ -21,8 +21,8 @@ TW_DEVICE bool elect_one() {
   return elected != 0;
 }
 
-/// The same value, which the compiler must compute by here and can then assume nothing about.
-TW_DEVICE u32 opaque(u32 value) {
+/// The same value, which the compiler must have computed by here.
+TW_DEVICE u32 pinned(u32 value) {
   asm volatile("" : "+r"(value));
   return value;
 }

@@ -40,8 +40,9 @@ struct Geometry : GeometryBasis {
   int group_c = c / groups;
   int group_k = k / groups;
   int pixel_bytes = packed_bytes(type, c);
+  int pixel_step_bytes = layout == Layout::nhwc ? pixel_bytes : channel_block_bytes;  // Within an image.
   int group_bytes = packed_bytes(type, group_c);
-  int align_bytes = power_of_two_in(pixel_bytes | group_bytes, pointer_align_bytes);
+  int align_bytes = power_of_two_in(depthwise ? pixel_bytes : group_bytes, pointer_align_bytes);
   bool padded = y.pad != 0 || x.pad != 0 || (y.outputs - 1) * y.stride + (y.filter - 1) * y.dilation >= y.size ||
                 (x.outputs - 1) * x.stride + (x.filter - 1) * x.dilation >= x.size;
 

@@ -13,7 +13,8 @@ struct EpilogueSpec {
   Type out;
   bool bias, residual, intermediate;
   Activation activation;
-  int align_bytes;  // Every row of the output starts and ends on a multiple of this, at most 16.
+  int align_bytes;            // Every row of the output starts and ends on a multiple of this, at most 16.
+  bool sums_weights = false;  // There is no room for the sums that WeightSums would point to.
 };
 
 /// Stores sums as they are, in aligned rows.
@@ -71,7 +72,7 @@ struct Scalars {
 
 /// Where requantization finds the sum of each column's weights, which the input's zero point multiplies.
 struct WeightSums {
-  u64 sums;  // int32 [batch][columns], or 0 where there is no room for them: then the weights are read.
+  u64 sums;  // int32 [batch][columns]. The other fields serve a kernel that has to sum the weights itself.
   u64 weights;
   i64 batch_bytes, column_bytes, depth_bytes;
   int depth, batch_columns;

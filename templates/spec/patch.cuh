@@ -11,7 +11,7 @@ namespace tilewright {
 ///
 /// The windows of consecutive rows start at rising pixels, so one row of the filter reads a run of them: a line.
 /// Lines overlap in a narrow image, and the patch is then one run. In a wide one they are kept apart. At a stride of
-/// 2, even and odd slots lie in separate planes, so that ldmatrix meets no bank conflict. A filter of one tap
+/// 2, even and odd slots lie in separate planes, so that ldmatrix meets no bank conflict. A strided filter of one tap
 /// gathers just the pixels that it uses.
 struct PatchLayout {
   constexpr PatchLayout(Geometry geometry, int tile_m, int chunk, int loading_threads)
@@ -23,7 +23,7 @@ struct PatchLayout {
   // How much further than one stride a window moves when it wraps to the next row, and then to the next image.
   i64 row_jump = i64{g.y.stride} * g.x.size - i64{g.x.outputs} * g.x.stride;
   i64 image_jump = (g.y.size - i64{g.y.outputs} * g.y.stride) * g.x.size;
-  bool gathers = g.taps == 1;
+  bool gathers = g.taps == 1 && (g.y.stride != 1 || g.x.stride != 1 || g.padded);
   bool rises = gathers || (g.x.stride + row_jump >= 0 && g.x.stride + row_jump + image_jump >= 0);
   int line_pixels =
       gathers
@@ -50,6 +50,12 @@ struct PatchLayout {
       int(line_step == 0 ? raw_line_bytes : min_of<i64>(raw_line_step, raw_line_bytes + raw_line_step % word_bytes));
   int bytes = g.merges_taps ? round_up((g.y.filter - 1) * raw_line_pitch + raw_line_bytes, threads* word_bytes)
                             : slots * chunk_bytes;
+
+  /// How many pixels after the first slot's the pass that starts at `slot` does.
+  constexpr int further_pixels(int slot) const {
+    const int in_lines = slot % plane_slots * planes + slot / plane_slots;
+    return in_lines + (lines_apart ? in_lines / apart_slots * (line_step - line_slots) : 0);
+  }
 };
 
 struct PatchBasis {
@@ -108,6 +114,12 @@ struct PatchSpec : PatchBasis {
       registers.consumer - slabs * tile_n / 2 - residual_registers - (g.merges_taps ? 40 + 12 * slabs : 40);
   int group_taps = largest_divisor(taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
   int tap_groups = taps / group_taps;
+  // The group in flight and the next need separate registers, so a turn of the loop over chunks must take an even
+  // number of groups, or end with none in flight. ptxas's time grows steeply with the groups that are written out.
+  bool drains_each_chunk = tap_groups % 2 != 0 && tap_groups > 9;
+  int chunks_per_turn = tap_groups % 2 == 0 || drains_each_chunk       ? 1
+                        : chunks % 2 != 0 && chunks * tap_groups <= 15 ? chunks
+                                                                       : 2;
   int fragment_registers = min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
   int column_registers = store.column_fields * tile_n / 4;
   bool keeps_columns = fragment_registers + column_registers <= spare_registers;

@@ -62,7 +62,7 @@ class ClusterSum {
   static TW_DEVICE Number<SumType>& value(Sums& sums, int piece, int index) {
     constexpr int rows = Sums::rows / spec.pieces_down;
     constexpr int cols = Sums::cols / spec.pieces_across;
-    return sums.at(piece / spec.pieces_across * rows + index / cols, piece % spec.pieces_across * cols + index % cols);
+    return sums.raw(piece / spec.pieces_across * rows + index / cols, piece % spec.pieces_across * cols + index % cols);
   }
 
   u32 barrier_, rank_;

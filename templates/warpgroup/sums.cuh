@@ -13,8 +13,9 @@ TW_DEVICE u32 slab_row(int h) {
   return spread(8, Run, threadIdx.x / warp_threads % 4 * 2 + h, threadIdx.x % warp_threads / 4);
 }
 
-/// x runs down the output, or across it under `Swap`. `YRun` is 2 unless Y's columns are permuted.
-template <class Sum, int Slabs, int Width, int XRun, bool Swap, int YRun = 2>
+/// x runs down the output, or across it under `Swap`. `YRun` is 2 unless Y's columns are permuted. The sums are
+/// 2^Shift times too large.
+template <class Sum, int Slabs, int Width, int XRun, bool Swap, int YRun = 2, int Shift = 0>
 struct WarpgroupSums {
   static constexpr int rows = Swap ? Width / 4 : 2 * Slabs;
   static constexpr int cols = Swap ? 2 * Slabs : Width / 4;
@@ -28,7 +29,12 @@ struct WarpgroupSums {
   u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * YRun;
   Sum slabs[Slabs][Width / 2];
 
-  TW_DEVICE Sum& at(int i, int j) {
+  TW_DEVICE Sum at(int i, int j) {
+    if constexpr (Shift != 0) return raw(i, j) >> Shift;
+    return raw(i, j);
+  }
+
+  TW_DEVICE Sum& raw(int i, int j) {
     const int x = Swap ? j : i;
     const int y = Swap ? i : j;
     return slabs[x / 2][y / 2 * 4 + x % 2 * 2 + y % 2];

@@ -25,6 +25,7 @@ class Kernels : public GpuTest {
     }
     ASSERT_FALSE(recipes.empty());
     RecordProperty("configs", int(recipes.size()));
+    for (const Batch& batch : batches) recipes.push_back(tensors_of(batch.problem).packing.value_or(Recipe()));
     const Precompiler precompiler(*context().state().compiler, recipes);
     auto recipe = recipes.begin();
     for (const auto& [problem, configs] : batches) {

@@ -14,11 +14,11 @@ struct Index3 {
 extern const __device__ Index3 threadIdx, blockIdx, gridDim;
 
 __device__ void __syncwarp();
-__device__ unsigned __shfl_sync(unsigned lanes, unsigned value, int lane);
+template <class T>
+__device__ T __shfl_sync(unsigned lanes, T value, int lane);
 __device__ unsigned long __cvta_generic_to_shared(const void* pointer);
 __device__ unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors);
 __device__ unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift);
-__device__ unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift);
 __device__ float __uint_as_float(unsigned bits);
 __device__ unsigned __float_as_uint(float value);
 __device__ int __float2int_rn(float value);

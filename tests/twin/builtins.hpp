@@ -1,7 +1,7 @@
 // What CUDA C++ has built in, for the host compiler. It is included ahead of every kernel.
 #pragma once
 
-#include <math.h>
+#include <math.h>  // NOLINT(modernize-deprecated-headers): kernels use these names without std::.
 
 #include "tests/twin/threads.hpp"
 
@@ -30,10 +30,6 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
-}
-
-inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
-  return (static_cast<unsigned long long>(high) << 32 | low) << (shift < 32 ? shift : 32) >> 32;
 }
 
 template <class T>

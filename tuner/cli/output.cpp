@@ -10,7 +10,7 @@ namespace {
 bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 void clear_progress() {
-  if (on_terminal()) fmt::print(stderr, "\r\x1b[K");
+  if (on_terminal()) std::fputs("\r\x1b[K", stderr);
 }
 
 std::string one_line(std::string text) {

@@ -23,8 +23,9 @@ Bits<Bytes> read_bits(const void* from) {
 }
 
 template <int Bytes>
-Bits<Bytes> load_global(u64 address, bool wanted = true) {
-  return wanted ? read_bits<Bytes>(twin::global_memory(address, Bytes, Bytes)) : Bits<Bytes>{};
+Bits<Bytes> load_global(u64 address, bool wanted = true, u32 otherwise = 0) {
+  return wanted ? read_bits<Bytes>(twin::global_memory(address, Bytes, Bytes))
+                : resized<Bytes>(Word{otherwise, otherwise, otherwise, otherwise});
 }
 
 template <int Bytes>
