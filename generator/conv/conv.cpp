@@ -19,7 +19,7 @@ auto with_kernel(const Config& config, auto visit) {
 /// Tiles are taken from the first image on, so the start of each tensor is what the first of them need.
 ConvShape shape_of(const ConvKernel& kernel, const ConvCase& in) {
   const Geometry& g = in.geometry;
-  const i64 most_bytes = in.device.architecture < 90 ? 0 : in.device.l2_bytes / 16;
+  const i64 most_bytes = in.device.architecture < 90 ? 0 : in.device.l2_bytes / 20;
   const bool skips_pixels = g.x.filter < g.x.stride || g.y.filter < g.y.stride;
   const bool loads_weights_early = !kernel.maps.empty();
   const auto prefetched = [&](i64 bytes, bool wanted) { return wanted ? u32(std::min(bytes, most_bytes)) : 0; };

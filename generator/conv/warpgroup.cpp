@@ -74,6 +74,7 @@ Rejection reject_geometry(const ConvCase& in) {
                                                                              : std::nullopt;
   if (g.segment_pitch % wgmma_step_bytes != 0) return "needs more than 16 bytes of channels for each tap";
   if (g.align_bytes < async_align_bytes) return "needs pixels that are aligned to 4 bytes";
+  if (in.bytes.input / g.pixel_step_bytes > UINT32_MAX) return "needs an input below 128 GiB";
   if (g.taps > max_taps) return "needs a filter of at most 64 taps";
   return std::nullopt;
 }

@@ -3,37 +3,53 @@
 #pragma once
 
 #include "templates/parts/word.cuh"
+#include "templates/ptx/hopper.cuh"
 #include "templates/spec/patch.cuh"
 
 namespace tilewright {
 
-/// The same interface as SlotPatch. An instance is the two rows that one lane holds of a fragment.
+/// The address of the first byte of an output row's window.
 template <class K>
-class RawPatch {
- public:
-  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 /*group*/,
-                             u32 /*first_byte*/, u32 thread) {
+TW_DEVICE u64 window_address(u64 input, u32 row) {
+  constexpr Geometry g = K::geometry;
+  return input + i64{g.corner(row).pixel} * g.pixel_bytes;
+}
+
+/// The same interface as SlotLoader.
+template <class K>
+struct RawLoader {
+  u64 input;
+  const ConvShape& shape;
+  u32 first_row, thread;
+
+  TW_DEVICE void load(u32 patch, u32 /*group*/, u32 /*first_byte*/) const {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
-    const u64 first_word = start_of(input, first_row) & ~u64{word_bytes - 1};
+    const u64 first_word = window_address<K>(input, first_row) & ~u64{word_bytes - 1};
     const u64 input_word = input & ~u64{word_bytes - 1};
     const u64 input_bytes = input - input_word + u64(shape.pixels) * g.pixel_bytes;
+    const u32 own_byte = pinned(thread) * word_bytes;
 #pragma unroll
     for (int first = 0; first < layout.bytes; first += layout.threads * word_bytes) {
-      const u32 byte = first + thread * word_bytes;
+      const u32 byte = first + own_byte;
       const u32 line = min_of<u32>((byte + word_bytes - 1) / layout.raw_line_pitch, g.y.filter - 1);
       const u64 address = first_word + byte + line * (layout.raw_line_step - layout.raw_line_pitch);
       copy_word_async<word_bytes>(patch + byte, {address, word_bytes, address - input_word < input_bytes});
     }
   }
+};
 
-  RawPatch() = default;
-  TW_DEVICE RawPatch(u64 input, u32 first_row, u32 warp_row, int rows) {
+/// The same interface as SlotReader, for the two rows that one lane holds of a fragment.
+template <class K>
+class RawReader {
+ public:
+  RawReader() = default;
+  TW_DEVICE RawReader(u64 input, u32 first_row, u32 warp_row, int rows) {
     constexpr Geometry g = K::geometry;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       corners_[h] = g.corner(min_of<u32>(first_row + warp_row + 8 * h + threadIdx.x % warp_threads / 4, rows - 1));
-      places_[h] = skip_of<g.align_bytes>(start_of(input, first_row)) +
+      places_[h] = skip_of<g.align_bytes>(window_address<K>(input, first_row)) +
                    (corners_[h].pixel - g.corner(first_row).pixel) * g.pixel_bytes + threadIdx.x % 4 * 4;
     }
   }
@@ -62,11 +78,6 @@ class RawPatch {
   }
 
  private:
-  static TW_DEVICE u64 start_of(u64 input, u32 row) {
-    constexpr Geometry g = K::geometry;
-    return input + i64{g.corner(row).pixel} * g.pixel_bytes;
-  }
-
   Corner corners_[2];
   u32 places_[2];
 };

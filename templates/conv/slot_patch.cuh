@@ -3,49 +3,92 @@
 
 #include "templates/parts/shared_tile.cuh"
 #include "templates/parts/word.cuh"
+#include "templates/ptx/hopper.cuh"
 #include "templates/spec/patch.cuh"
 
 namespace tilewright {
 
-/// An instance is the row that one lane reads for ldmatrix.
 template <class K>
-class SlotPatch {
-  using Tile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
+using SlotTile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
+
+/// One thread's share of loading the patch of the rows from `first_row`. Beside wgmma the producer's warps issue
+/// slowly, so every instruction per copy counts.
+template <class K>
+class SlotLoader {
+  static constexpr PatchLayout layout = K::spec.patch;
+  static constexpr int passes = layout.slots / layout.slots_per_pass;
+  // Every chunk has the same pixels, but the producer has few registers to remember them in.
+  static constexpr bool remembers = K::spec.chunks > 1 && passes <= K::spec.registers.producer - 22;
 
  public:
-  /// Starts `thread`'s share of the copies for the rows from `first_row`, and the channels from `first_byte` of
-  /// `group`. Beside wgmma these warps issue slowly, so every instruction per copy counts.
-  static TW_DEVICE void load(u32 patch, u64 input, const ConvShape& shape, u32 first_row, u32 group, u32 first_byte,
-                             u32 thread) {
+  TW_DEVICE SlotLoader(u64 input, const ConvShape& shape, u32 first_row, u32 thread)
+      : input_(input), shape_(shape), first_row_(first_row), thread_(thread) {
+    if constexpr (remembers) for_each_pass([&](int pass, u32 step) { steps_[pass] = pinned(step); });
+  }
+
+  /// Starts the copies of the channels from `first_byte` of `group`.
+  TW_DEVICE void load(u32 patch, u32 group, u32 first_byte) const {
     constexpr Geometry g = K::geometry;
-    constexpr PatchLayout layout = K::spec.patch;
-    const u32 own_slot = thread / layout.lanes;
-    const u32 own_byte = thread % layout.lanes * word_bytes;
-    const u64 own_channels = input + g.channel_offset(group * g.group_bytes + first_byte + own_byte, g.in_area);
-    // The shuffle hides from ptxas that the next chunk has the same pixels, whose addresses it would spill.
-    int found = __shfl_sync(~0U, g.corner(first_row).pixel, 0) + int(own_slot) * layout.planes;
+    const u32 thread = pinned(thread_);  // Or the compiler would save every place in the patch, and spill.
+    const u32 byte = thread % layout.lanes * word_bytes;
+    const u64 channels = input_ + g.channel_offset(group * g.group_bytes + first_byte + byte, g.in_area);
+    const auto copy = [&](int pass, u32 step) {
+      constexpr Geometry g = K::geometry;
 #pragma unroll
-    for (int slot = 0; slot < layout.slots; slot += layout.slots_per_pass) {
-      // To gather, each lane finds the pixel of one row in 32, and passes it to the lanes that copy it.
-      if (layout.gathers && slot % warp_threads == 0)
-        found = g.corner(min_of<u32>(first_row + slot + thread % warp_threads, shape.rows - 1)).pixel;
-      const int pixel = layout.gathers ? __shfl_sync(~0U, found, slot % warp_threads + own_slot)
-                                       : found + layout.further_pixels(slot);
-      const bool exists = (layout.gathers && !g.padded) || u32(pixel) < u32(shape.pixels);
-#pragma unroll
-      for (int more = 0; more < layout.chunk_bytes; more += layout.lanes * word_bytes) {
-        const u64 address =
-            own_channels + g.pixel_offset(pixel, g.in_area, g.pixel_bytes) + g.channel_offset(more, g.in_area);
+      for (int more = 0; more < K::spec.chunk_bytes; more += K::spec.patch.lanes * word_bytes) {
         const int bytes = g.segment_bytes == g.segment_pitch
                               ? word_bytes
-                              : bytes_in_word<1>(g.segment_bytes - int(first_byte + own_byte) - more);
-        copy_word_async<g.align_bytes>(patch + Tile::offset(own_slot, own_byte, slot, more), {address, bytes, exists});
+                              : bytes_in_word<1>(g.segment_bytes - int(first_byte + byte) - more);
+        copy_word_async<K::geometry.align_bytes>(
+            patch + SlotTile<K>::offset(thread / layout.lanes, byte, pass * layout.slots_per_pass, more),
+            {channels + u64{step} * u32(g.pixel_step_bytes) + g.channel_offset(more, g.in_area), bytes});
       }
+    };
+    if constexpr (remembers) {
+#pragma unroll
+      for (int pass = 0; pass < passes; ++pass) copy(pass, steps_[pass]);
+    } else {
+      for_each_pass(copy);
     }
   }
 
-  SlotPatch() = default;
-  TW_DEVICE SlotPatch(u64 /*input*/, u32 first_row, u32 warp_row, int rows) {
+ private:
+  /// Says how many pixel_step_bytes into the input each of this thread's pixels starts. A pixel outside the input
+  /// is never read from the patch, so the nearest one inside stands in for it.
+  template <class Visit>
+  TW_DEVICE void for_each_pass(Visit visit) const {
+    constexpr Geometry g = K::geometry;
+    constexpr PatchLayout slots = K::spec.patch;
+    const u32 own_slot = thread_ / slots.lanes;
+    // The shuffles also hide from ptxas that the next chunk has the same pixels, whose addresses it would spill.
+    int found = __shfl_sync(~0U, g.corner(first_row_).pixel, 0) + int(own_slot) * slots.planes;
+#pragma unroll
+    for (int slot = 0; slot < slots.slots; slot += slots.slots_per_pass) {
+      // To gather, each lane finds the pixel of one row in 32, and passes it to the lanes that copy it.
+      if (slots.gathers && slot % warp_threads == 0)
+        found = g.corner(min_of<u32>(first_row_ + slot + thread_ % warp_threads, shape_.rows - 1)).pixel;
+      const int wanted =
+          slots.gathers ? __shfl_sync(~0U, found, slot % warp_threads + own_slot) : found + slots.further_pixels(slot);
+      const u32 pixel = slots.gathers && !g.padded ? wanted : max_of(min_of(wanted, shape_.pixels - 1), 0);
+      visit(slot / slots.slots_per_pass,
+            pixel + pixel / g.in_area * u32(i64{g.in_area} * (g.pixel_bytes / g.pixel_step_bytes - 1)));
+    }
+  }
+
+  u64 input_;
+  const ConvShape& shape_;
+  u32 first_row_, thread_;
+  u32 steps_[remembers ? passes : 1];
+};
+
+/// The row that one lane reads for ldmatrix.
+template <class K>
+class SlotReader {
+  using Tile = SlotTile<K>;
+
+ public:
+  SlotReader() = default;
+  TW_DEVICE SlotReader(u64 /*input*/, u32 first_row, u32 warp_row, int rows) {
     const u32 row = warp_row + threadIdx.x % 16;
     constexpr Geometry g = K::geometry;
     corner_ = g.corner(min_of<u32>(first_row + row, rows - 1));

@@ -23,7 +23,8 @@ class WarpgroupConv {
   };
   using Sums =
       WarpgroupSums<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run, type == Type::u4 ? 4 : 0>;
-  using Patch = Either<K::geometry.merges_taps, RawPatch<K>, SlotPatch<K>>;
+  using PatchLoader = Either<K::geometry.merges_taps, RawLoader<K>, SlotLoader<K>>;
+  using PatchReader = Either<K::geometry.merges_taps, RawReader<K>, SlotReader<K>>;
   using WeightTile = SharedTile<spec.tile_n, spec.tap_row_bytes>;
   // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
   static constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
@@ -124,12 +125,11 @@ class WarpgroupConv {
     follow_previous_kernel();
 #pragma unroll 1
     for (u32 row = first_row(team); row < u32(shape_.rows); row += row_step()) {
+      const PatchLoader loader{parameters_.input, shape_, row, threadIdx.x % spec.patch.threads};
 #pragma unroll 1
       for (int chunk = 0; chunk < spec.chunks; ++chunk, ring.next()) {
         ring.wait_until_empty();
-        // Pinning keeps the compiler from saving every address for the next turn, in registers that are not there.
-        Patch::load(patch(team, ring.slot()), parameters_.input, shape_, row, group(), chunk_byte(chunk),
-                    pinned(threadIdx.x) % spec.patch.threads);
+        loader.load(patch(team, ring.slot()), group(), chunk_byte(chunk));
         arrive_after_copies(ring.full_barrier());
       }
     }
@@ -167,7 +167,7 @@ class WarpgroupConv {
   }
 
   TW_DEVICE void multiply(Sums& sums, PatchRing& patches, WeightRing& ring, u32 team, u32 row, u32 own_row) const {
-    Patch rows[spec.slabs];
+    PatchReader rows[spec.slabs];
 #pragma unroll
     for (int slab = 0; slab < spec.slabs; ++slab) {
       rows[slab] = {parameters_.input, row, own_row + slab * slab_rows + threadIdx.x / warp_threads % 4 * 16,

@@ -112,7 +112,8 @@ struct WarpgroupSpec : WarpgroupBasis {
   int shared_bytes = inbox_barrier_offset + 8;
 
   RegisterBudget registers{consumers, blocks_per_sm};
-  int needed_registers = slabs * (tile_y / 2 + (x_tile.needs_registers ? 16 : 0)) + 40;
+  int needed_registers =
+      slabs * (tile_y / 2 + (x_tile.needs_registers ? 16 : 0)) + (store.align_bytes < word_bytes ? 48 : 40);
 };
 
 }  // namespace tilewright
