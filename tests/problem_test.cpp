@@ -42,6 +42,26 @@ TEST(Problem, BadOnesAreRefusedByName) {
   }
 }
 
+TEST(Problem, BadConvolutionsAreRefusedByName) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"type=s8 c=8 k=8 filter=9", "the filter spans 9 x 9 pixels, but the padded image has only 8 x 8"},
+      {"type=s8 c=8 k=8 filter=3 dilation=1,5 pad=1", "the filter spans 3 x 11 pixels"},
+      {"type=s8 c=8 k=6 filter=3 groups=4", "groups=4 does not divide both c=8 and k=6"},
+      {"type=s8 c=0 k=8 filter=3", "c=0 is outside its range"},
+      {"type=s8 c=8 k=8 filter=3 stride=1,0", "stride=0 is outside its range"},
+      {"type=s8 c=8 k=8 filter=3 pad=-1", "pad=-1 is outside its range"},
+      {"type=s8 c=8 k=8 filter=3 pad=1,2,3", "key 'pad'"},
+      {"type=s8 c=8 k=8 filter=3 pad=20000", "more than the limit of 2^30 pixels"},
+      {"type=s8 c=8000 k=8 filter=3", "a depth of 72000 could overflow int32"},
+      {"type=f32 c=8 k=8 filter=3", "type=f32 is not an input of conv2d"},
+      {"type=s8 c=64 k=64 filter=3 layout=nchw64", "layout=nchw64 needs u4"},
+      {"type=u4 c=64 k=96 filter=3 layout=nchw64", "multiples of 64"},
+  };
+  for (const auto& each : cases) {
+    EXPECT_THAT(refusal([&] { problem("conv2d n=1 h=8 w=8 " + each.first); }), HasSubstr(each.second)) << each.first;
+  }
+}
+
 TEST(Problem, AnEnumeratorOutOfRangeIsRefused) {
   EXPECT_THAT(refusal([] { canonical(Gemm{.type = Type(40)}); }), HasSubstr("40 is none of"));
 }
@@ -61,7 +81,7 @@ TEST(Problem, SpellingsShareOneCanonicalForm) {
 TEST(Problem, SurvivesJsonAndTheCommandLine) {
   std::mt19937 random(1);
   for (int i = 0; i < 500; ++i) {
-    const Problem original = random_problem(random, 40);
+    const Problem original = i % 2 == 0 ? random_problem(random, 40) : random_conv(random, 40);
     EXPECT_EQ(canonical(original), original) << describe(original);
     EXPECT_EQ(problem_from_json(problem_to_json(original)), original) << describe(original);
     EXPECT_EQ(problem(describe(original)), original) << describe(original);

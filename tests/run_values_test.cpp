@@ -63,6 +63,8 @@ TEST(Quantization, BadNumbersAreRefusedByName) {
   EXPECT_THAT(why("out=s8", {.low = 4, .high = 3}), HasSubstr("range is empty"));
   EXPECT_THAT(why("out=f16", {.output = {0.5F, 0}}), HasSubstr("a float output has no scale"));
   EXPECT_THAT(why("out=s32", {}), HasSubstr("only integer inputs"));
+  const EpilogueProblem nibbles = epilogue_of(problem("conv2d type=u4 n=1 h=1 w=1 c=2 k=2 filter=1"));
+  EXPECT_THAT(refusal([&] { derive(nibbles, {.input = {1, 16}}); }), HasSubstr("is 16, which is outside u4"));
 }
 
 std::string why_not_run(const std::string& words, const GemmOperands& operands,
