@@ -23,7 +23,7 @@ class SlotLoader {
  public:
   TW_DEVICE SlotLoader(u64 input, const ConvShape& shape, u32 first_row, u32 thread)
       : input_(input), shape_(shape), first_row_(first_row), thread_(thread) {
-    if constexpr (remembers) for_each_pass([&](int pass, u32 step) { steps_[pass] = pinned(step); });
+    if constexpr (remembers) for_each_pass([&](int pass, u32 step, bool /*exists*/) { steps_[pass] = pinned(step); });
   }
 
   /// Starts the copies of the channels from `first_byte` of `group`.
@@ -32,7 +32,7 @@ class SlotLoader {
     const u32 thread = pinned(thread_);  // Or the compiler would save every place in the patch, and spill.
     const u32 byte = thread % layout.lanes * word_bytes;
     const u64 channels = input_ + g.channel_offset(group * g.group_bytes + first_byte + byte, g.in_area);
-    const auto copy = [&](int pass, u32 step) {
+    const auto copy = [&](int pass, u32 step, bool exists) {
       constexpr Geometry g = K::geometry;
 #pragma unroll
       for (int more = 0; more < K::spec.chunk_bytes; more += K::spec.patch.lanes * word_bytes) {
@@ -41,12 +41,12 @@ class SlotLoader {
                               : bytes_in_word<1>(g.segment_bytes - int(first_byte + byte) - more);
         copy_word_async<K::geometry.align_bytes>(
             patch + SlotTile<K>::offset(thread / layout.lanes, byte, pass * layout.slots_per_pass, more),
-            {channels + u64{step} * u32(g.pixel_step_bytes) + g.channel_offset(more, g.in_area), bytes});
+            {channels + u64{step} * u32(g.pixel_step_bytes) + g.channel_offset(more, g.in_area), bytes, exists});
       }
     };
     if constexpr (remembers) {
 #pragma unroll
-      for (int pass = 0; pass < passes; ++pass) copy(pass, steps_[pass]);
+      for (int pass = 0; pass < passes; ++pass) copy(pass, steps_[pass], true);
     } else {
       for_each_pass(copy);
     }
@@ -54,7 +54,8 @@ class SlotLoader {
 
  private:
   /// Says how many pixel_step_bytes into the input each of this thread's pixels starts. A pixel outside the input
-  /// is never read from the patch, so the nearest one inside stands in for it.
+  /// is never read from the patch, so it is skipped or, where that would have to be remembered, the nearest one
+  /// inside stands in for it.
   template <class Visit>
   TW_DEVICE void for_each_pass(Visit visit) const {
     constexpr Geometry g = K::geometry;
@@ -69,9 +70,11 @@ class SlotLoader {
         found = g.corner(min_of<u32>(first_row_ + slot + thread_ % warp_threads, shape_.rows - 1)).pixel;
       const int wanted =
           slots.gathers ? __shfl_sync(~0U, found, slot % warp_threads + own_slot) : found + slots.further_pixels(slot);
-      const u32 pixel = slots.gathers && !g.padded ? wanted : max_of(min_of(wanted, shape_.pixels - 1), 0);
+      constexpr bool may_stray = !slots.gathers || g.padded;
+      const u32 pixel = may_stray && remembers ? max_of(min_of(wanted, shape_.pixels - 1), 0) : wanted;
       visit(slot / slots.slots_per_pass,
-            pixel + pixel / g.in_area * u32(i64{g.in_area} * (g.pixel_bytes / g.pixel_step_bytes - 1)));
+            pixel + pixel / g.in_area * u32(i64{g.in_area} * (g.pixel_bytes / g.pixel_step_bytes - 1)),
+            !may_stray || pixel < u32(shape_.pixels));
     }
   }
 
