@@ -40,6 +40,7 @@ struct Driver {
   TW_DRIVER(get_device_name, cuDeviceGetName, 2000);
   TW_DRIVER(get_device_attribute, cuDeviceGetAttribute, 2000);
   TW_DRIVER(retain_primary_context, cuDevicePrimaryCtxRetain, 7000);
+  TW_DRIVER(get_current_context, cuCtxGetCurrent, 4000);
   TW_DRIVER(get_context_device, cuCtxGetDevice, 2000);
   TW_DRIVER(push_context, cuCtxPushCurrent, 4000);
   TW_DRIVER(pop_context, cuCtxPopCurrent, 4000);

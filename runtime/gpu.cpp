@@ -8,8 +8,11 @@ namespace tilewright {
 namespace {
 
 std::optional<int> current_ordinal() {
+  // Asking for the device with no context would count as an error under compute-sanitizer.
+  CUcontext context = nullptr;
+  driver().get_current_context(&context);
   CUdevice device = 0;
-  if (driver().get_context_device.unchecked(&device) != CUDA_SUCCESS) return std::nullopt;
+  if (context == nullptr || driver().get_context_device.unchecked(&device) != CUDA_SUCCESS) return std::nullopt;
   return device;
 }
 

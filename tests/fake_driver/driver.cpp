@@ -51,6 +51,10 @@ CUresult get_attribute(int* value, CUdevice_attribute attribute) {
   return CUDA_SUCCESS;
 }
 
+CUresult get_current_context(void** context) {
+  *context = context_depth > 0 ? &context_depth : nullptr;
+  return CUDA_SUCCESS;
+}
 CUresult get_context_device(int* device) { return context_depth > 0 ? give<0>(device) : CUDA_ERROR_INVALID_CONTEXT; }
 
 template <int Change>
@@ -127,6 +131,7 @@ CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuin
                                                            {"cuDeviceGetName", erased(get_name)},
                                                            {"cuDeviceGetAttribute", erased(get_attribute)},
                                                            {"cuDevicePrimaryCtxRetain", erased(make_handle)},
+                                                           {"cuCtxGetCurrent", erased(get_current_context)},
                                                            {"cuCtxGetDevice", erased(get_context_device)},
                                                            {"cuCtxPushCurrent", erased(change_context<1>)},
                                                            {"cuCtxPopCurrent", erased(change_context<-1>)},
