@@ -103,8 +103,9 @@ std::string fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, st
   return content;
 }
 
+/// The assembler's part of a log brings a terminator of its own.
 std::string without_terminator(std::string text) {
-  if (text.ends_with('\0')) text.pop_back();
+  std::erase(text, '\0');
   return text;
 }
 
