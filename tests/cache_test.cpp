@@ -45,6 +45,18 @@ class Cache : public testing::Test {
   WarningHandler warn = [this](const std::string& message) { warnings.push_back(message); };
 };
 
+// Entries that `tune` wrote on an H100. Users ship such files, so this one is never edited.
+TEST_F(Cache, AReleasedFileOfFormat1ServesWhole) {
+  const std::vector<Entry> entries = read_cache(source_folder / "tests/data/cache-format-1.json", warn);
+  EXPECT_EQ(entries.size(), 22U);
+  for (const Entry& each : entries) {
+    const Choice choice = choose(entries, each.problem, target("h100"), warn);
+    EXPECT_EQ(name_of(choice.config), name_of(each.config));
+    EXPECT_EQ(choice.measured_us, each.time_us);
+  }
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
 TEST_F(Cache, KeepsOneEntryPerDeviceAndProblem) {
   Entry other_gpu = entry(512);
   other_gpu.device.sm_count = 114;
