@@ -1,6 +1,7 @@
 #include "cache/cache_file.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cache/files.hpp"
 #include "cache/json_file.hpp"
@@ -70,7 +71,7 @@ Json entry_to_json(const Entry& entry) {
             {"problem", problem_to_json(entry.problem)},
             {"config", config_to_json(entry.config)},
             {"measured", entry.measured},
-            {"us", std::round(entry.time_us * 1000) / 1000},
+            {"us", rounded_us(entry.time_us)},
             {"made_by", Json::object()}};
   put_fields(json["device"], entry.device);
   put_fields(json["made_by"], entry.made_by);
@@ -98,6 +99,8 @@ Json document_to_update(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+double rounded_us(double time_us) { return std::round(time_us * 1000) / 1000; }
 
 std::vector<Entry> read_cache(const std::filesystem::path& path, const WarningHandler& warn) {
   std::error_code unknown;

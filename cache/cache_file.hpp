@@ -47,4 +47,7 @@ void require_updatable(const std::filesystem::path& path);
 /// Everything else in the file is kept, including what other processes add meanwhile.
 void add_to_cache(const std::filesystem::path& path, const Entry& entry);
 
+/// To the nanosecond, as times are written in files and printed.
+double rounded_us(double time_us);
+
 }  // namespace tilewright

@@ -57,14 +57,11 @@ Launch launch_of(const ConvKernel& kernel, const ConvCase& in) {
 
 /// Packing depends on the filter and the channels alone, so all images share one kernel.
 Geometry packing_geometry(const Conv2d& conv) {
-  GeometryBasis basis = geometry_of(conv);
+  const Geometry stated = geometry_of(conv);
+  GeometryBasis basis = stated;
   basis.y = {.size = basis.y.filter, .filter = basis.y.filter, .stride = 1, .dilation = 1, .pad = 0, .outputs = 1};
-  basis.x = {.size = 1,
-             .filter = basis.x.filter,
-             .stride = 1,
-             .dilation = geometry_of(conv).merges_taps ? 1 : 2,
-             .pad = 0,
-             .outputs = 1};
+  basis.x = {
+      .size = 1, .filter = basis.x.filter, .stride = 1, .dilation = stated.merges_taps ? 1 : 2, .pad = 0, .outputs = 1};
   basis.layout = Layout::nhwc;
   basis.pointer_align_bytes = 1;
   return Geometry(basis);

@@ -21,7 +21,7 @@ struct ConvCase {
   i64 rows;
 };
 
-/// What a kind of kernel must say about its launch; kernel_launch() adds what they share.
+/// What a kind of kernel must say about its launch; launch_of() adds what they share.
 struct ConvKernel {
   const char* entry;
   const char* header;

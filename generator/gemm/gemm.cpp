@@ -16,8 +16,10 @@ GemmCase case_of(const Gemm& gemm, const Config& config, const Target& target) {
   return {gemm, config, target.device, lay_out(gemm, config, target)};
 }
 
+auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, WarpgroupConfig>(config, visit); }
+
 Tiling tiling_of(const Config& config, const Gemm& gemm) {
-  return visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return tiling_of(kernel, gemm); });
+  return with_kernel(config, [&](const auto& kernel) { return tiling_of(kernel, gemm); });
 }
 
 bool repacks(const Config& config) { return config.repack_a != Repack::none || config.repack_b != Repack::none; }
@@ -29,8 +31,7 @@ double job_count(const Gemm& gemm, const Config& config) {
 
 GridCost grid_cost(const GemmCase& in) {
   const Gemm& gemm = in.gemm;
-  const BlockTile tile =
-      visit_kernel<WarpConfig, WarpgroupConfig>(in.config, [](const auto& kernel) { return block_tile(kernel); });
+  const BlockTile tile = with_kernel(in.config, [](const auto& kernel) { return block_tile(kernel); });
   const Tiling tiling = tiling_of(in.config, gemm);
   GridCost grid{.jobs = job_count(gemm, in.config) * tile.a_sharers * tile.b_sharers,
                 .stages = double(ceil_div(ceil_div(gemm.k, tiling.depth), in.config.split_k)),
@@ -77,8 +78,7 @@ Rejection reject_config(const Gemm& gemm, const Config& config, const Target& ta
   if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1))
     return "has nothing to repack or split";
   const GemmCase in = case_of(gemm, config, target);
-  if (Rejection reason = visit_kernel<WarpConfig, WarpgroupConfig>(
-          config, [&](const auto& kernel) { return reject_kernel(kernel, in); }))
+  if (Rejection reason = with_kernel(config, [&](const auto& kernel) { return reject_kernel(kernel, in); }))
     return reason;
   if (config.split_k > std::max<i64>(ceil_div(gemm.k, tiling_of(config, gemm).depth), 1)) {
     return "splits k into more parts than it has stages";
@@ -94,8 +94,7 @@ Rejection reject_config(const Gemm& gemm, const Config& config, const Target& ta
 double predict_us(const Gemm& gemm, const Config& config, const Target& target) {
   if (is_empty(gemm)) return 0;
   const GemmCase in = case_of(gemm, config, target);
-  const BlockCost block =
-      visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return block_cost(kernel, in); });
+  const BlockCost block = with_kernel(config, [&](const auto& kernel) { return block_cost(kernel, in); });
   double time_us = kernel_time_us(block, grid_cost(in), target.device);
   if (repacks(config)) {
     const auto bytes = double((config.repack_a == Repack::none ? 0 : in.layout.a.data_bytes()) +
@@ -116,8 +115,7 @@ Recipe recipe_for(const Gemm& gemm, const Config& config, const Target& target) 
   if (is_empty(gemm)) return recipe;
   if (repacks(config)) recipe.launches.push_back(repack_launch(in));
   if (in.layout.weight_sums) recipe.launches.push_back(column_sums_launch(in));
-  recipe.launches.push_back(
-      visit_kernel<WarpConfig, WarpgroupConfig>(config, [&](const auto& kernel) { return kernel_launch(kernel, in); }));
+  recipe.launches.push_back(with_kernel(config, [&](const auto& kernel) { return kernel_launch(kernel, in); }));
   if (in.layout.reduces) recipe.launches.push_back(reduce_launch(in));
   return recipe;
 }

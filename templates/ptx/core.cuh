@@ -39,12 +39,10 @@ TW_DEVICE void follow_previous_kernel() {
 template <int Bytes>
 TW_DEVICE Bits<Bytes> load_global(u64 address, bool wanted = true, u32 otherwise = 0) {
   Word data{otherwise, otherwise, otherwise, otherwise};
-#define TW_ACCESS(TYPE, DATA)                              \
-  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" \
-               : TW_DATA("+r")                             \
-               : "l"(address), "r"(u32(wanted))            \
-               : "memor"                                   \
-                 "y")
+// clang-format off
+#define TW_ACCESS(TYPE, DATA) \
+  asm volatile(TW_IF "ld.global" TYPE " " DATA ", [%4]; }" : TW_DATA("+r") : "l"(address), "r"(u32(wanted)) : "memory")
+  // clang-format on
   TW_BY_SIZE(TW_ACCESS);
 #undef TW_ACCESS
   return resized<Bytes>(data);

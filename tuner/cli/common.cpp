@@ -43,7 +43,7 @@ Column name_column(const std::vector<NamedProblem>& problems) {
 Json row_for(const NamedProblem& named) { return {{"workload", named.workload}, {"name", named.name}}; }
 
 void put_time(Json& row, const Problem& problem, double time_us) {
-  row["us"] = std::round(time_us * 1000) / 1000;
+  row["us"] = rounded_us(time_us);
   row["tops"] = time_us == 0 ? 0 : std::round(operations(problem) / time_us * 1e-4) / 100;
 }
 

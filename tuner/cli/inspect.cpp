@@ -16,8 +16,7 @@ void emit_list(const Options& options, const std::vector<NamedProblem>& problems
   for (const NamedProblem& named : problems) {
     for (const Candidate& candidate : selected_candidates(options, named.problem, target)) {
       Json row = row_for(named);
-      row.update(
-          {{"config", name_of(candidate.config)}, {"predicted_us", std::round(candidate.predicted_us * 1000) / 1000}});
+      row.update({{"config", name_of(candidate.config)}, {"predicted_us", rounded_us(candidate.predicted_us)}});
       results.print(row);
     }
   }

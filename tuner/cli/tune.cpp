@@ -66,7 +66,7 @@ bool run_tune(const Options& options) {
     row.update(
         {{"candidates", result.trials.size() + result.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
     if (options.trials) {
-      for (const Trial& trial : result.trials) row["trials"][trial.config] = std::round(trial.time_us * 1000) / 1000;
+      for (const Trial& trial : result.trials) row["trials"][trial.config] = rounded_us(trial.time_us);
     }
     if (!result.failures.empty()) row["failures"] = result.failures;
     results.print(row);
