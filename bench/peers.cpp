@@ -11,26 +11,36 @@
 namespace tilewright::bench {
 namespace {
 
-/// Screens all of the peer's ways, then times the best two properly.
+/// Times all of the peer's ways once, the hopeful ones briefly, and the best two properly.
 std::optional<double> peer_time_us(const Peer& peer, GpuMachine& machine) {
   if (peer.runs.empty()) return std::nullopt;
   Rotation rotation(machine, peer.problem);
   Stream stream = machine.stream();
   const std::vector<Bindings>& copies = rotation.bindings(peer_workspace_bytes);
-  const auto time_us = [&](const PeerRun& run, bool brief) {
-    return time_launches_us([&](int copy) { run(copies[copy], stream); }, int(copies.size()), stream, {.brief = brief});
-  };
-  std::vector<std::pair<double, PeerRun>> screened;
-  for (const PeerRun& run : peer.runs) {
-    try {
-      screened.emplace_back(time_us(run, true), run);
-    } catch (const Error&) {
-      continue;  // A library may list a way that it then refuses.
+  using Launcher = std::function<void(int copy)>;
+  std::vector<std::pair<double, Launcher>> ways;
+  for (const PeerRun& run : peer.runs) ways.emplace_back(0, [&](int copy) { run(copies[copy], stream); });
+  const auto keep_within = [&](double factor, double slack_us, const std::function<double(const Launcher&)>& time_us) {
+    for (auto& [us, launch] : ways) {
+      try {
+        us = time_us(launch);
+      } catch (const Error&) {
+        us = INFINITY;  // A library may list a way that it then refuses.
+      }
     }
+    std::sort(ways.begin(), ways.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    const double limit_us = ways.empty() ? 0 : ways.front().first * factor + slack_us;
+    std::erase_if(ways, [&](const auto& way) { return way.first >= limit_us; });
+  };
+  // Some of cuDNN's engines launch a kernel for each group, and a graph of those takes seconds to make.
+  keep_within(3, 100, [&](const Launcher& launch) { return time_one_launch_us(launch, stream); });
+  for (const bool brief : {true, false}) {
+    if (!brief && ways.size() > 2) ways.resize(2);
+    keep_within(2, 0, [&](const Launcher& launch) {
+      return time_launches_us(launch, int(copies.size()), stream, {.brief = brief});
+    });
   }
-  if (screened.empty()) return std::nullopt;
-  std::sort(screened.begin(), screened.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  return std::min(time_us(screened[0].second, false), time_us(screened[1 % screened.size()].second, false));
+  return ways.empty() ? std::nullopt : std::optional(ways.front().first);
 }
 
 void compare(const std::vector<NamedProblem>& problems, const Context& context, bool json) {

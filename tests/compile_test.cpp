@@ -41,14 +41,11 @@ class Architectures : public testing::TestWithParam<const char*> {};
 TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
   const Target gpu = target(GetParam());
   for (const char* words : {"type=f16 m=4096 n=4096 k=4096 trans_b=true", "type=bf16 m=16 n=512 k=50000",
-                            "type=s8 m=197 n=64 k=208 batch=384", "type=f32 m=1024 n=1024 k=1024",
+                            "type=s8 m=197 n=64 k=208 batch=384", "type=s8 m=197 n=64 k=197 batch=384", "type=f32 m=1024 n=1024 k=1024",
                             "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
     const Problem gemm = problem(std::string("gemm ") + words);
     expect_clean(gemm, config("*", gemm, gpu), gpu);
   }
-  // Rows of an odd number of bytes take 16 TMA boxes, whose coordinates the producer's one thread spills.
-  const Problem odd = problem("gemm type=s8 m=197 n=64 k=197 batch=384");
-  expect_clean(odd, config("*", odd, gpu), gpu, gpu.device.architecture == 90 ? 192 : 0);
 }
 
 TEST_P(Architectures, CompileRandomConfigs) {

@@ -61,10 +61,13 @@ Schedule schedule_for(double estimate_us, int copies, bool brief) {
   return {launches, replays, heats ? std::min(1.5 * (replays + 1) * launches * estimate_us, 40e3) : 0};
 }
 
+double time_one_launch_us(const std::function<void(int copy)>& launch, CUstream stream) {
+  launch(0);  // Keeps the GPU busy while the host queues the call that is timed.
+  return median_us([&] { launch(1); }, 1, stream);
+}
+
 double time_launches_us(const std::function<void(int copy)>& launch, int copies, CUstream stream, TimingMethod method) {
-  // The first call keeps the GPU busy while the host queues the one that is timed.
-  launch(0);
-  const double estimate_us = median_us([&] { launch(1); }, 1, stream);
+  const double estimate_us = time_one_launch_us(launch, stream);
   if (method.brief && estimate_us > 5000) return estimate_us;
   const Schedule schedule = schedule_for(estimate_us, copies, method.brief);
   const GraphExec graph = capture(

@@ -23,6 +23,9 @@ Schedule schedule_for(double estimate_us, int copies, bool brief);
 /// The median time of one call of `launch`, which must queue its work on `stream`, using operand copy `copy`.
 double time_launches_us(const std::function<void(int copy)>& launch, int copies, CUstream stream, TimingMethod method);
 
+/// The same without a graph, so the host's time to queue a short launch shows in it.
+double time_one_launch_us(const std::function<void(int copy)>& launch, CUstream stream);
+
 /// Times recipes for one problem.
 class Stopwatch {
  public:

@@ -48,7 +48,7 @@ class BoxOperand {
 
  private:
   TW_DEVICE Box box(int i, int stage) const {
-    const u32 row = first_ + i;
+    const u32 row = pinned(first_) + i;  // Or the compiler keeps all 16 classes' rows, and spills.
     if (k_major) return {maps_ + row % spec.classes, stage * depth, int(row / spec.classes), int(batch_)};
     return {maps_, int(first_) + i * spec.box_row_bytes / spec.element_bytes, stage * depth, int(batch_)};
   }
