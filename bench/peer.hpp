@@ -24,4 +24,7 @@ struct Peer {
 std::vector<Peer> peers_for(const Gemm& gemm, int ordinal);
 std::vector<Peer> peers_for(const Conv2d& conv, int ordinal);
 
+/// The vendor has no sparse convolution.
+inline std::vector<Peer> peers_for(const SparseConv& /*conv*/, int /*ordinal*/) { return {}; }
+
 }  // namespace tilewright::bench

@@ -8,9 +8,10 @@ if(NOT TARGET tilewright::runtime)
 endif()
 find_package(CUDAToolkit REQUIRED)
 
-foreach(name gemm resnet)
+foreach(name gemm resnet unet)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE tilewright::runtime CUDA::cudart_static)
 endforeach()
+target_link_libraries(example_unet PRIVATE tilewright::tuner)  # To read or generate its cloud.
 # Its reference on the host must round as written, and is slow unless it is vectorized.
 target_compile_options(example_resnet PRIVATE -ffp-contract=off -O3)

@@ -4,7 +4,9 @@
 #include <cuda_runtime.h>
 #include <tilewright/tilewright.hpp>
 
+#include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -39,5 +41,37 @@ std::vector<T> download(const DeviceMemory& memory, std::size_t count) {
   check(cudaMemcpy(values.data(), memory.get(), count * sizeof(T), cudaMemcpyDeviceToHost));
   return values;
 }
+
+/// What `work` queues, as a CUDA graph.
+class Graph {
+ public:
+  explicit Graph(const std::function<void(cudaStream_t)>& work) {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamCreate(&stream_));
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    work(stream_);
+    check(cudaStreamEndCapture(stream_, &graph));
+    check(cudaGraphInstantiate(&executable_, graph));
+  }
+
+  /// The median time of several replays.
+  [[nodiscard]] float replay_ms() const {
+    std::vector<cudaEvent_t> events(12);
+    for (cudaEvent_t& event : events) {
+      check(cudaEventCreate(&event));
+      check(cudaGraphLaunch(executable_, stream_));
+      check(cudaEventRecord(event, stream_));
+    }
+    check(cudaStreamSynchronize(stream_));
+    std::vector<float> times(events.size() - 1);
+    for (std::size_t i = 0; i < times.size(); ++i) check(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
+    std::sort(times.begin(), times.end());
+    return times[times.size() / 2];
+  }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
+};
 
 }  // namespace example

@@ -147,37 +147,13 @@ class Network {
   std::vector<Layer> layers_;
 };
 
-/// The median time of a replay.
-float replay_ms(const Network& network) {
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  check(cudaStreamCreate(&stream));
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  network.run(stream);
-  check(cudaStreamEndCapture(stream, &graph));
-  check(cudaGraphInstantiate(&executable, graph));
-
-  std::vector<cudaEvent_t> events(12);
-  for (cudaEvent_t& event : events) {
-    check(cudaEventCreate(&event));
-    check(cudaGraphLaunch(executable, stream));
-    check(cudaEventRecord(event, stream));
-  }
-  check(cudaStreamSynchronize(stream));
-  std::vector<float> times(events.size() - 1);
-  for (std::size_t i = 0; i < times.size(); ++i) check(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
-}
-
 }  // namespace
 
 int main(int count, char** arguments) try {
   const int batch = count > 1 ? std::max(std::stoi(arguments[1]), 1) : 1;
   const tilewright::Context context({.cache = count > 2 ? arguments[2] : "", .on_warning = example::warn});
   const Network network(context, batch);
-  const float time_ms = replay_ms(network);
+  const float time_ms = example::Graph([&](cudaStream_t stream) { network.run(stream); }).replay_ms();
   const auto tuned = std::count_if(network.layers().begin(), network.layers().end(),
                                    [](const Layer& layer) { return layer.plan.source() == tilewright::Source::tuned; });
   const std::size_t wrong = network.count_wrong();

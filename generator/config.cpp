@@ -38,6 +38,15 @@ void for_each_field(DepthwiseConfig& config, Visit visit) {
 }
 
 template <class Visit>
+void for_each_field(GatherConfig& config, Visit visit) {
+  visit("tile_m", config.tile.m);
+  visit("tile_n", config.tile.n);
+  visit("consumers", config.tile.consumers);
+  visit("producers", config.tile.producers);
+  visit("blocks_per_sm", config.tile.blocks_per_sm);
+}
+
+template <class Visit>
 void for_each_field(WarpgroupConfig& config, Visit visit) {
   for_each_field(config.tile, visit);
   visit("swap", config.swap);
@@ -78,6 +87,12 @@ std::string kernel_name(const DepthwiseConfig& config) {
   return fmt::format("depthwise-{}x{}", config.tile.rows, config.tile.cols);
 }
 
+std::string kernel_name(const GatherConfig& config) {
+  const GatherTile& tile = config.tile;
+  return fmt::format("warpgroup-{}-producers{}", tile_name({tile.m, tile.n, tile.consumers, 1, tile.blocks_per_sm}),
+                     tile.producers);
+}
+
 std::string kernel_name(const WarpgroupConfig& config) {
   std::string name = "warpgroup-" + tile_name(config.tile);
   if (config.swap) name += "-swap";
@@ -106,15 +121,18 @@ int differences(const PatchConfig& a, const PatchConfig& b, bool splits) {
   return count_differences(a.tile != b.tile, splits || a.chunk_bytes != b.chunk_bytes);
 }
 
-int differences(const DepthwiseConfig& a, const DepthwiseConfig& b, bool /*splits*/) {
+/// For the kinds that have only a tile.
+template <class Kind>
+int differences(const Kind& a, const Kind& b, bool /*splits*/) {
   return count_differences(a.tile != b.tile);
 }
 
 /// In the order of Config::kernel's alternatives.
-const std::array<std::pair<const char*, decltype(Config::kernel)>, 4> families{{{"warp", WarpConfig{}},
+const std::array<std::pair<const char*, decltype(Config::kernel)>, 5> families{{{"warp", WarpConfig{}},
                                                                                 {"warpgroup", WarpgroupConfig{}},
                                                                                 {"warpgroup_conv", PatchConfig{}},
-                                                                                {"depthwise", DepthwiseConfig{}}}};
+                                                                                {"depthwise", DepthwiseConfig{}},
+                                                                                {"warpgroup_sparse", GatherConfig{}}}};
 
 }  // namespace
 

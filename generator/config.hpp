@@ -46,6 +46,17 @@ struct PatchConfig {
   bool operator==(const PatchConfig&) const = default;
 };
 
+/// The `warpgroup` family's sparse convolution.
+struct GatherTile {
+  int m = 0, n = 0, consumers = 1, producers = 1, blocks_per_sm = 1;
+  bool operator==(const GatherTile&) const = default;
+};
+
+struct GatherConfig {
+  GatherTile tile;
+  bool operator==(const GatherConfig&) const = default;
+};
+
 /// Output pixels of one thread.
 struct DepthwiseTile {
   int rows = 0, cols = 0;
@@ -58,13 +69,18 @@ struct DepthwiseConfig {
 };
 
 struct Config {
-  std::variant<WarpConfig, WarpgroupConfig, PatchConfig, DepthwiseConfig> kernel;
+  std::variant<WarpConfig, WarpgroupConfig, PatchConfig, DepthwiseConfig, GatherConfig> kernel;
   int split_k = 1;
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;
   bool specialize = false;  // Sizes and strides are compiled in.
   bool operator==(const Config&) const = default;
 };
+
+template <class... Kinds>
+bool is_one_of(const Config& config) {
+  return (std::holds_alternative<Kinds>(config.kernel) || ...);
+}
 
 /// Calls `visit` with the config's kernel, which must be one of `Kinds`.
 template <class Kind, class... Kinds>

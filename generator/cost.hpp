@@ -71,6 +71,22 @@ struct Tuning {
   double depthwise_issue_cycles = 0.806;
   double depthwise_serial_cycles = 2.49;
   double patch_raw_cycles = 34.3;
+  // Sparse convolution.
+  double sparse_extra_stages = 0.528;
+  double sparse_request_bytes = 210;
+  double gather_start_us = 1.44;
+  double gather_staged_factor = 7.05;
+  double gather_weight_share = 0.745;
+  double gather_math_factor = 1.24;
+  double gather_request_cycles = 1.87;
+  double gather_stage_cycles = 221;
+  double gather_copy_cycles = 33.2;
+  double gather_multiply_cycles = 384;
+  double gather_latency_cycles = 2390;
+  double gather_tile_cycles = 439;
+  double gather_store_cycles = 0.0612;
+  double gather_extra_tiles = 0.356;
+  double gather_heaviest_share = 0.662;
 };
 constexpr Tuning tuning;
 

@@ -7,6 +7,7 @@
 #include "generator/conv/conv.hpp"
 #include "generator/gemm/gemm.hpp"
 #include "generator/problem.hpp"
+#include "generator/sparse/sparse.hpp"
 
 namespace tilewright {
 
@@ -40,6 +41,20 @@ Recipe lower(const Problem& problem, const Config& config, const Target& target)
     refuse("{} cannot run {}: it {}", name_of(config), describe(problem), *reason);
   }
   return std::visit([&](const auto& each) { return recipe_for(each, config, target); }, problem);
+}
+
+std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout) {
+  return std::visit(
+      [&](const auto& each) -> std::optional<Recipe> {
+        if constexpr (requires { packing_for(each, layout); }) return packing_for(each, layout);
+        return std::nullopt;
+      },
+      problem);
+}
+
+u64 packed_layout_key(const Problem& problem) {
+  const std::optional<Recipe> recipe = packing_recipe(problem, WeightLayout::krsc);
+  return recipe ? std::hash<std::string>()(recipe->launches.front().kernel.source) | 1 : 0;
 }
 
 }  // namespace tilewright

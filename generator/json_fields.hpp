@@ -37,6 +37,9 @@ void read_value(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     if (!json.is_string()) refuse("expected text, not {}", quoted(json));
     value = json.get<std::string>();
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (!json.is_number()) refuse("expected a number, not {}", quoted(json));
+    value = json.get<double>();
   } else {
     const double number = json.is_number() ? json.get<double>() : NAN;
     if (number != std::floor(number)) refuse("expected a whole number, not {}", quoted(json));
@@ -75,6 +78,24 @@ inline void read_value(const Json& json, Padding& value) {
   value = {sizes[0], sizes[1], sizes[2], sizes[3]};
 }
 
+inline void read_value(const Json& json, Axes& value) {
+  if (json.is_array() && json.size() != 2 && json.size() != 3)
+    refuse("expected a number, or one for each of 2 or 3 axes, not a list of {}", json.size());
+  std::array<std::int64_t, 3> each{};
+  for (std::size_t i = 0; i < (json.is_array() ? json.size() : 1); ++i)
+    read_value(json.is_array() ? json[i] : json, each.at(i));
+  value = !json.is_array()   ? Axes(each[0])
+          : json.size() == 2 ? Axes(each[0], each[1])
+                             : Axes(each[0], each[1], each[2]);
+}
+
+inline void read_value(const Json& json, std::optional<Axes>& value) { read_value(json, value.emplace(0)); }
+
+inline Json value_to_json(const Axes& value) {
+  return value.count == 0 ? Json(value[0])
+                          : Json(std::vector(value.values.begin(), value.values.begin() + value.count));
+}
+
 inline Json value_to_json(const Pair& value) { return value.h == value.w ? Json(value.h) : Json{value.h, value.w}; }
 
 inline Json value_to_json(const Padding& value) {
@@ -86,6 +107,8 @@ template <class T>
 Json value_to_json(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return name_of(value);
+  } else if constexpr (std::is_same_v<T, double>) {
+    return value == std::floor(value) && std::abs(value) < 0x1p53 ? Json(i64(value)) : Json(value);
   } else {
     return value;
   }

@@ -11,6 +11,7 @@
 
 #include "generator/errors.hpp"
 #include "templates/spec/gemm.cuh"
+#include "templates/spec/map.cuh"
 #include "templates/spec/warp.cuh"
 #include "templates/spec/warpgroup.cuh"
 #include "tilewright/plan.hpp"
@@ -31,7 +32,9 @@ inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32",
 template <>
 inline constexpr auto names<Layout> = name_list("nhwc", "nchw64");
 template <>
-inline constexpr auto names<WeightLayout> = name_list("krsc", "kcrs");
+inline constexpr auto names<WeightLayout> = name_list("krsc", "kcrs", "vck", "torchsparse");
+template <>
+inline constexpr auto names<MapKind> = name_list("submanifold", "downsample", "transposed", "table");
 template <>
 inline constexpr auto names<Math> = name_list("native", "tf32");
 template <>

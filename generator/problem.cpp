@@ -3,6 +3,7 @@
 #include "generator/conv/problem.hpp"
 #include "generator/gemm/problem.hpp"
 #include "generator/json_fields.hpp"
+#include "generator/sparse/problem.hpp"
 
 namespace tilewright {
 
@@ -13,7 +14,7 @@ void for_each_common_field(Operator& problem, Visit visit) {
   visit("bias", problem.bias);
   visit("residual", problem.residual);
   visit("activation", problem.activation);
-  visit("intermediate", problem.intermediate);
+  if constexpr (requires { problem.intermediate; }) visit("intermediate", problem.intermediate);
   visit("align", problem.align);
 }
 
@@ -52,12 +53,31 @@ void for_each_field(Conv2d& conv, Visit visit) {
   for_each_common_field(conv, visit);
 }
 
+template <class Visit>
+void for_each_field(SparseConv& conv, Visit visit) {
+  visit("type", conv.type);
+  visit("c", conv.c);
+  visit("k", conv.k);
+  visit("filter", conv.filter);
+  visit("stride", conv.stride);
+  visit("pad", conv.pad);
+  visit("transposed", conv.transposed);
+  visit("rows", conv.rows);
+  visit("neighbours", conv.neighbours);
+  for_each_common_field(conv, visit);
+}
+
 namespace {
+
+/// Other problems are their own keys.
+auto key_form(const auto& problem) { return problem; }
 
 /// In the order of Problem's alternatives.
 const std::vector<OperatorInfo>& operators() {
-  static const std::vector<OperatorInfo> list{{"gemm", Gemm{}, {"type", "m", "n", "k"}, {"m", "batch"}},
-                                              {"conv2d", Conv2d{}, {"type", "n", "h", "w", "c", "k", "filter"}, {"n"}}};
+  static const std::vector<OperatorInfo> list{
+      {"gemm", Gemm{}, {"type", "m", "n", "k"}, {"m", "batch"}},
+      {"conv2d", Conv2d{}, {"type", "n", "h", "w", "c", "k", "filter"}, {"n"}},
+      {"sparse_conv", SparseConv{}, {"type", "c", "k", "filter", "rows", "neighbours"}, {}}};
   return list;
 }
 
@@ -73,11 +93,21 @@ Problem canonical(const Problem& problem) {
   return std::visit([](const auto& each) -> Problem { return canonical_form(each); }, problem);
 }
 
+void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most) {
+  for (const i64 value : values) {
+    if (value < least || value > most) refuse("{}={} is outside its range, {} to {}", name, value, least, most);
+  }
+}
+
+void check_math(Math math, Type type) {
+  if (name_of(math) == "tf32" && type != Type::f32) refuse("math=tf32 needs type=f32, not {}", name_of(type));
+}
+
 Json problem_to_json(const Problem& problem) {
   const OperatorInfo& info = operators()[problem.index()];
   Json json{{"op", info.name}};
   Json defaults;
-  std::visit([&](const auto& each) { put_fields(json, each); }, problem);
+  std::visit([&](const auto& each) { put_fields(json, key_form(each)); }, problem);
   std::visit([&](const auto& each) { put_fields(defaults, each); }, info.defaults);
   for (const std::string& key : info.required_keys) defaults.erase(key);
   for (const auto& [key, value] : defaults.items()) {
@@ -86,20 +116,23 @@ Json problem_to_json(const Problem& problem) {
   return json;
 }
 
-Problem problem_from_json(const Json& json) {
+Problem stated_problem(const Json& json) {
   Json object = object_to_read(json);
   std::string op;
   take_required_field(object, "op", op);
   const OperatorInfo* info = find_operator(op);
-  if (info == nullptr) refuse("key 'op': {} is not an operator; expected gemm or conv2d", quoted(Json(op)));
+  if (info == nullptr)
+    refuse("key 'op': {} is not an operator; expected gemm, conv2d or sparse_conv", quoted(Json(op)));
   const auto missing = std::find_if(info->required_keys.begin(), info->required_keys.end(),
                                     [&](const std::string& key) { return !object.contains(key); });
   Problem problem = info->defaults;
   std::visit([&](auto& each) { take_fields(object, each); }, problem);
   refuse_other_fields(object);
   if (missing != info->required_keys.end()) refuse("key '{}' is missing", *missing);
-  return canonical(problem);
+  return problem;
 }
+
+Problem problem_from_json(const Json& json) { return canonical(stated_problem(json)); }
 
 std::string describe(const Problem& problem) {
   std::string text;

@@ -26,10 +26,17 @@ const OperatorInfo* find_operator(const std::string& name);
 /// that makes no sense. Everything else in the generator takes canonical problems only.
 Problem canonical(const Problem& problem);
 
+/// The operators' part of canonical(). These throw InputError.
+void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most);
+void check_math(Math math, Type type);
+
 /// Leaves out fields that have their default.
 nlohmann::ordered_json problem_to_json(const Problem& problem);
 
-/// Gives a canonical problem. Throws InputError, naming the key.
+/// Throws InputError, naming the key.
+Problem stated_problem(const nlohmann::ordered_json& json);
+
+/// The same, made canonical.
 Problem problem_from_json(const nlohmann::ordered_json& json);
 
 /// As the command line takes it: "gemm type=f16 m=64 n=64 k=64".

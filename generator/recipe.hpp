@@ -10,22 +10,30 @@
 #include <vector>
 
 #include "templates/spec/epilogue.cuh"
+#include "templates/spec/map.cuh"
 
 namespace tilewright {
 
 /// The buffers that are bound anew for every run.
-enum class Slot { input, weights, output, bias, residual, channels, workspace };
-constexpr std::size_t slot_count = 7;
+enum class Slot { input, weights, output, bias, residual, channels, workspace, map, count };
+constexpr std::size_t slot_count = 9;
 
 struct Address {
   Slot slot = Slot::workspace;
   i64 offset_bytes = 0;
 };
 
+/// What a size grows with, where only the run knows how many rows there are.
+enum class Per { run, row, input_row };
+
 struct Bindings {
   std::array<u64, slot_count> pointers{};
-  Scalars scalars;
+  Scalars scalars{};
+  Extents extents{};
 
+  [[nodiscard]] u32 count_of(Per per) const {
+    return per == Per::run ? 1 : per == Per::row ? extents.rows : extents.input_rows;
+  }
   u64& operator[](Slot slot) { return pointers[static_cast<std::size_t>(slot)]; }
   u64 operator[](Slot slot) const { return pointers[static_cast<std::size_t>(slot)]; }
   u64 operator[](Address address) const { return (*this)[address.slot] + address.offset_bytes; }
@@ -37,6 +45,7 @@ struct BufferRule {
   const char* name;
   i64 bytes;
   int align_bytes;
+  Per per = Per::run;
 };
 
 struct Kernel {
@@ -65,7 +74,7 @@ struct TensorMapRecipe {
 constexpr std::size_t max_parameter_bytes = 512;
 constexpr std::size_t max_tensor_maps = 18;
 
-/// A kernel's first parameter, with the places where a run's pointers and scalars go.
+/// A kernel's first parameter, with the places where a run's pointers, scalars and extents go.
 class ParameterBlock {
  public:
   ParameterBlock() = default;
@@ -78,6 +87,7 @@ class ParameterBlock {
 
   void put_pointer(std::size_t offset, Address address) { pointers_.push_back({offset, address}); }
   void put_scalars(std::size_t offset) { scalars_offset_ = offset; }
+  void put_extents(std::size_t offset) { extents_offset_ = offset; }
 
   /// `to` has room for max_parameter_bytes.
   void write(std::byte* to, const Bindings& bindings) const {
@@ -87,6 +97,7 @@ class ParameterBlock {
       std::memcpy(to + offset, &pointer, sizeof(pointer));
     }
     if (scalars_offset_) std::memcpy(to + *scalars_offset_, &bindings.scalars, sizeof(Scalars));
+    if (extents_offset_) std::memcpy(to + *extents_offset_, &bindings.extents, sizeof(Extents));
   }
 
  private:
@@ -96,22 +107,31 @@ class ParameterBlock {
   };
   std::vector<std::byte> bytes_;
   std::vector<Pointer> pointers_;
-  std::optional<std::size_t> scalars_offset_;
+  std::optional<std::size_t> scalars_offset_, extents_offset_;
+};
+
+/// A launch has its blocks once for every so many rows, and at least once.
+struct Scale {
+  Per per = Per::run;
+  u32 rows = 1;
 };
 
 struct Launch {
   Kernel kernel;
   u32 blocks = 1;
+  Scale scale{};
   int threads = 0;
   int shared_bytes = 0;
   int cluster_blocks = 1;
   ParameterBlock parameters{};
   std::vector<TensorMapRecipe> maps{};  // The second parameter, if there are any.
   bool only_with_input_zero = false;
-  bool waits_itself = true;  // It calls follow_previous_kernel(), so it may start before its predecessor ends.
+  bool starts_early = true;  // Before its predecessor ends. The kernel must call follow_previous_kernel().
 
-  [[nodiscard]] bool needed_for(const Bindings& bindings) const {
-    return !only_with_input_zero || bindings.scalars.input_zero != 0;
+  /// 0 if the run does not need it.
+  [[nodiscard]] u64 blocks_for(const Bindings& bindings) const {
+    if (only_with_input_zero && bindings.scalars.input_zero == 0) return 0;
+    return blocks * max_of<u64>(ceil_div(u64{bindings.count_of(scale.per)}, scale.rows), 1);
   }
 };
 

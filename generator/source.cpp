@@ -98,6 +98,33 @@ std::string to_source(const ConvShape& shape) {
                      shape.prefetch_residual_bytes, shape.prefetch_weight_bytes);
 }
 
+std::string to_source(const SparseFilter& filter) {
+  const auto axis = [](const FilterAxis& each) {
+    return fmt::format("{{.size = {}, .stride = {}, .pad = {}}}", each.size, each.stride, each.pad);
+  };
+  return fmt::format("{{\n      .axes = {},\n      .x = {},\n      .y = {},\n      .z = {}}}", filter.axes,
+                     axis(filter.x), axis(filter.y), axis(filter.z));
+}
+
+std::string to_source(const SparseBasis& g) {
+  return fmt::format(R"({{{{
+      .type = {}, .volume = {}, .c = {}, .k = {}, .k_major_weights = {}, .pointer_align_bytes = {}}}}})",
+                     to_source(g.type), g.volume, g.c, g.k, g.k_major_weights, g.pointer_align_bytes);
+}
+
+std::string to_source(const GatherSpec& spec) {
+  return fmt::format(R"({{{{
+      .geometry = geometry, .tile_m = {}, .tile_n = {}, .consumers = {}, .producers = {}, .blocks_per_sm = {},
+      .stages = {},
+      .epilogue = {}}}}})",
+                     spec.tile_m, spec.tile_n, spec.consumers, spec.producers, spec.blocks_per_sm, spec.stages,
+                     to_source(spec.epilogue));
+}
+
+std::string layout_constant(WeightLayout layout) {
+  return fmt::format("WeightLayout layout = WeightLayout::{}", name_of(layout));
+}
+
 std::string shape_statement(std::string_view type, const std::string& constants, bool specialize) {
   return specialize ? fmt::format("constexpr {} shape{};", type, constants)
                     : fmt::format("const {}& shape = parameters.shape;", type);

@@ -8,6 +8,7 @@
 #include "generator/recipe.hpp"
 #include "templates/spec/gemm.cuh"
 #include "templates/spec/patch.cuh"
+#include "templates/spec/sparse.cuh"
 #include "templates/spec/warp.cuh"
 #include "templates/spec/warpgroup.cuh"
 
@@ -23,6 +24,12 @@ std::string to_source(const GeometryBasis& geometry);
 std::string to_source(const PatchSpec& spec);
 std::string to_source(const DepthwiseSpec& spec);
 std::string to_source(const ConvShape& shape);
+std::string to_source(const SparseFilter& filter);
+std::string to_source(const SparseBasis& geometry);
+std::string to_source(const GatherSpec& spec);
+
+/// For KernelOutline::constants.
+std::string layout_constant(WeightLayout layout);
 
 /// The statement that gives a kernel's body its `shape`: these constants, or the one in its parameters.
 std::string shape_statement(std::string_view type, const std::string& constants, bool specialize);
@@ -35,8 +42,8 @@ struct KernelOutline {
   std::string_view header;             // Under templates/.
   std::vector<std::string> constants;  // Of `struct Kernel`, each as "Type name = value".
   std::string definitions{};
-  std::string launch_bounds;
-  std::string_view parameter_type;
+  std::string launch_bounds{};
+  std::string_view parameter_type{};
   std::string_view maps_type{};
   std::string body;
 };

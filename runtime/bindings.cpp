@@ -1,12 +1,15 @@
 #include "runtime/bindings.hpp"
 
+#include "runtime/sparse_map.hpp"
+
 namespace tilewright {
 
 void check_pointers(const Bindings& bindings, const Recipe& recipe) {
   for (const BufferRule& rule : recipe.buffers) {
     const u64 pointer = bindings[rule.slot];
-    if (rule.bytes == 0) continue;
-    if (pointer == 0) refuse("{} is null, but the plan needs {} bytes there", rule.name, rule.bytes);
+    const i64 bytes = rule.bytes * bindings.count_of(rule.per);
+    if (bytes == 0) continue;
+    if (pointer == 0) refuse("{} is null, but the plan needs {} bytes there", rule.name, bytes);
     if ((pointer & (rule.align_bytes - 1)) != 0) {
       refuse("{} ({:#x}) is not aligned to {} bytes{}", rule.name, pointer, rule.align_bytes,
              rule.slot == Slot::input ? "; a problem states its pointers' alignment in `align`" : "");
@@ -22,8 +25,8 @@ namespace {
 /// What the operands of all operators have in common.
 template <class Operands>
 Bindings bind_with(const void* input, const void* weights, void* output, const Operands& operands,
-                   const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
-  Bindings bindings;
+                   const EpilogueProblem& problem, const Recipe& recipe, int ordinal, Extents extents = {}) {
+  Bindings bindings{.extents = extents};
   bindings[Slot::input] = reinterpret_cast<u64>(input);
   bindings[Slot::weights] = reinterpret_cast<u64>(weights);
   bindings[Slot::output] = reinterpret_cast<u64>(output);
@@ -65,6 +68,20 @@ Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, cons
 
 Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
   return bind_with(operands.x, operands.weights.data, operands.y, operands, problem, recipe, ordinal);
+}
+
+Bindings bind(const SparseOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
+  const SparseMap::State& map = operands.map.state();
+  if (map.context.state().gpu.ordinal() != ordinal) refuse("the map was built on another GPU");
+  // Pointers must serve the rows that there can be, which may be fewer than the map has room for.
+  Bindings bindings = bind_with(
+      operands.x, operands.weights.data, operands.y,
+      ConvOperands{
+          .bias = operands.bias, .residual = operands.residual, .alpha = operands.alpha, .beta = operands.beta},
+      problem, recipe, ordinal, {.rows = u32(map.outputs.rows), .input_rows = u32(map.inputs.rows)});
+  bindings[Slot::map] = map.bindings[Slot::map];
+  bindings.extents = map.bindings.extents;
+  return bindings;
 }
 
 }  // namespace tilewright

@@ -19,6 +19,8 @@ Bindings bind(const GemmOperands& operands, const EpilogueProblem& problem, cons
 
 Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal);
 
+Bindings bind(const SparseOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal);
+
 /// The part of bind() that checks pointers against the recipe's buffers.
 void check_pointers(const Bindings& bindings, const Recipe& recipe);
 

@@ -1,4 +1,4 @@
-#include "generator/conv/conv.hpp"
+#include "generator/generator.hpp"
 #include "generator/problem.hpp"
 #include "runtime/state.hpp"
 
@@ -42,11 +42,10 @@ Context::State::Entries Context::State::entries() {
 Choice Context::State::choose(const Problem& problem) { return tilewright::choose(*entries(), problem, target, warn); }
 
 Plan Context::State::plan(const Problem& problem, const Config& config, Source source) {
-  const auto* conv = std::get_if<Conv2d>(&problem);
   return Plan(std::make_shared<Plan::State>(
       Plan::State{problem, epilogue_of(problem), source, name_of(config),
                   Executable(lower(problem, config, target), *compiler, gpu, dependent_launch),
-                  conv == nullptr ? 0 : packed_layout_key(*conv), gpu, compiler}));
+                  packed_layout_key(problem), gpu, compiler}));
 }
 
 Plan Context::State::plan(const Problem& problem) {

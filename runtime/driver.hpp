@@ -66,6 +66,7 @@ struct Driver {
   TW_DRIVER(destroy_event, cuEventDestroy, 4000);
   TW_DRIVER(record_event, cuEventRecord, 2000);
   TW_DRIVER(get_elapsed_ms, cuEventElapsedTime, 2000);
+  TW_DRIVER(is_capturing, cuStreamIsCapturing, 10000);
   TW_DRIVER(begin_capture, cuStreamBeginCapture, 10010);
   TW_DRIVER(end_capture, cuStreamEndCapture, 10000);
   TW_DRIVER(destroy_graph, cuGraphDestroy, 10000);

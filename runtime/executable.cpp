@@ -69,7 +69,9 @@ void Executable::run(const Bindings& bindings, CUstream stream) const {
   const ContextScope context(ordinal_);
   for (std::size_t i = 0; i < kernels_.size(); ++i) {
     const Launch& launch = recipe_.launches[i];
-    if (!launch.needed_for(bindings)) continue;
+    const u64 blocks = launch.blocks_for(bindings);
+    if (blocks == 0) continue;
+    if (blocks > INT32_MAX) refuse("{} would need {} blocks, but the limit is 2^31", launch.kernel.entry, blocks);
     alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters;
     launch.parameters.write(parameters.data(), bindings);
     alignas(64) std::array<CUtensorMap, max_tensor_maps> maps;
@@ -80,9 +82,9 @@ void Executable::run(const Bindings& bindings, CUstream stream) const {
     attributes[0].value.programmaticStreamSerializationAllowed = 1;
     attributes[1].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[1].value.clusterDim = {u32(launch.cluster_blocks), 1, 1};
-    const u32 first_attribute = dependent_launch_ && launch.waits_itself ? 0 : 1;
+    const u32 first_attribute = dependent_launch_ && launch.starts_early ? 0 : 1;
     const u32 end_attribute = launch.cluster_blocks > 1 ? 2 : 1;
-    const CUlaunchConfig config{launch.blocks,
+    const CUlaunchConfig config{u32(blocks),
                                 1,
                                 1,
                                 u32(launch.threads),

@@ -1,8 +1,8 @@
-#include "generator/conv/conv.hpp"
-#include "generator/conv/problem.hpp"
+#include "generator/generator.hpp"
 #include "generator/problem.hpp"
+#include "generator/sparse/problem.hpp"
 #include "runtime/bindings.hpp"
-#include "runtime/state.hpp"
+#include "runtime/sparse_map.hpp"
 
 namespace tilewright {
 namespace {
@@ -14,24 +14,53 @@ const Operator& problem_as(const Plan::State& state, const char* call) {
   return *problem;
 }
 
+void check_layout(const PackedWeights& weights, const Plan::State& state) {
+  if (weights.data != nullptr && weights.layout != state.packed_layout) {
+    refuse("the weights were not packed for a layer with the type, channels, filter and groups of {}",
+           describe(state.problem));
+  }
+}
+
+void check_geometry(const SparseMap& map, const SparseConv& conv) {
+  const auto& [kind, filter, torchsparse_order] = map.state().spec;
+  const SparseFilter wanted = filter_of(conv);
+  if (kind == MapKind::table ? filter.volume() != wanted.volume()
+                             : filter != wanted || (kind == MapKind::transposed) != conv.transposed) {
+    refuse("the map was not built for the filter, stride, pad and direction of {}", describe(conv));
+  }
+}
+
+void launch(const auto& operands, const Plan::State& state, Stream stream) {
+  state.executable.run(bind(operands, state.epilogue, state.executable.recipe(), state.gpu.ordinal()), stream);
+}
+
+Recipe packing_of(const Plan::State& state, WeightLayout layout) {
+  std::optional<Recipe> recipe = packing_recipe(state.problem, layout);
+  if (!recipe) refuse("packing does not apply to a plan for {}", describe(state.problem));
+  return std::move(*recipe);
+}
+
 }  // namespace
 
 void Plan::run(const GemmOperands& operands, Stream stream) const {
   problem_as<Gemm>(*state_, "run(GemmOperands)");
-  state_->executable.run(bind(operands, state_->epilogue, state_->executable.recipe(), state_->gpu.ordinal()), stream);
+  launch(operands, *state_, stream);
 }
 
 void Plan::run(const ConvOperands& operands, Stream stream) const {
   problem_as<Conv2d>(*state_, "run(ConvOperands)");
-  if (operands.weights.data != nullptr && operands.weights.layout != state_->packed_layout) {
-    refuse("the weights were not packed for a layer with the type, channels, filter and groups of {}",
-           describe(state_->problem));
-  }
-  state_->executable.run(bind(operands, state_->epilogue, state_->executable.recipe(), state_->gpu.ordinal()), stream);
+  check_layout(operands.weights, *state_);
+  launch(operands, *state_, stream);
+}
+
+void Plan::run(const SparseOperands& operands, Stream stream) const {
+  check_geometry(operands.map, problem_as<SparseConv>(*state_, "run(SparseOperands)"));
+  check_layout(operands.weights, *state_);
+  launch(operands, *state_, stream);
 }
 
 PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed, Stream stream) const {
-  const Recipe recipe = packing_recipe(problem_as<Conv2d>(*state_, "pack()"), layout);
+  const Recipe recipe = packing_of(*state_, layout);
   Bindings bindings;
   bindings[Slot::input] = reinterpret_cast<u64>(weights);
   bindings[Slot::output] = reinterpret_cast<u64>(packed);
@@ -40,9 +69,7 @@ PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed,
   return {packed, state_->packed_layout};
 }
 
-std::size_t Plan::packed_weights_bytes() const {
-  return geometry_of(problem_as<Conv2d>(*state_, "packed_weights_bytes()")).packed_weights_bytes;
-}
+std::size_t Plan::packed_weights_bytes() const { return packing_of(*state_, WeightLayout::krsc).buffers.back().bytes; }
 
 DeviceQuantization Plan::upload(const Quantization& quantization) const {
   const Requantization derived = derive(state_->epilogue, quantization);

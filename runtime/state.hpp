@@ -38,6 +38,7 @@ struct Context::State {
   const std::filesystem::path cache_file;
   const bool dependent_launch;
   const std::shared_ptr<Compiler> compiler;
+  OnceMap<Executable> map_builders;
 
  private:
   using Entries = std::shared_ptr<const std::vector<Entry>>;

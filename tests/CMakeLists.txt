@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(tilewright_test_support STATIC support.cpp)
+add_library(tilewright_test_support STATIC support.cpp sparse_support.cpp)
 target_link_libraries(tilewright_test_support PUBLIC tilewright_tuner tilewright_internal GTest::gmock_main)
 target_compile_definitions(tilewright_test_support PUBLIC TILEWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                           TILEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

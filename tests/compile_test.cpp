@@ -41,8 +41,8 @@ class Architectures : public testing::TestWithParam<const char*> {};
 TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
   const Target gpu = target(GetParam());
   for (const char* words : {"type=f16 m=4096 n=4096 k=4096 trans_b=true", "type=bf16 m=16 n=512 k=50000",
-                            "type=s8 m=197 n=64 k=208 batch=384", "type=s8 m=197 n=64 k=197 batch=384", "type=f32 m=1024 n=1024 k=1024",
-                            "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
+                            "type=s8 m=197 n=64 k=208 batch=384", "type=s8 m=197 n=64 k=197 batch=384",
+                            "type=f32 m=1024 n=1024 k=1024", "type=f32 math=tf32 m=1024 n=1024 k=1024"}) {
     const Problem gemm = problem(std::string("gemm ") + words);
     expect_clean(gemm, config("*", gemm, gpu), gpu);
   }
@@ -51,9 +51,16 @@ TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
 TEST_P(Architectures, CompileRandomConfigs) {
   std::mt19937 random(device_named(GetParam()).architecture);
   const Target gpu = target(GetParam());
-  for (int i = 0; i < 10; ++i) {
-    const Problem gemm = i % 2 == 0 ? random_problem(random, 600) : random_conv(random, 40);
+  for (int i = 0; i < 13; ++i) {
+    const Problem gemm = i >= 10      ? random_sparse_conv(random, 9000, 200)
+                         : i % 2 == 0 ? random_problem(random, 600)
+                                      : random_conv(random, 40);
     EXPECT_THAT(compile_all(gemm, random_config(random, gemm, gpu), gpu), Not(HasSubstr("Performance Loss")));
+  }
+  for (const Recipe& recipe : supporting_recipes(
+           problem("sparse_conv type=f16 c=8 k=8 filter=3 stride=2 transposed=true rows=9 neighbours=2"))) {
+    for (const Launch& launch : recipe.launches)
+      EXPECT_THAT(compile(launch.kernel, gpu.device.architecture).log, Not(HasSubstr("warning")));
   }
   EXPECT_FALSE(compile(reference_kernel("reference_fill"), gpu.device.architecture).image.empty());
 }
@@ -90,6 +97,19 @@ TEST_P(WarpgroupTiles, CompileWithoutSpillsOrSerializedWgmma) {
     expect_clean(gemm, tried.emplace_back(config), h100, tile.warpgroups * tile.teams == 3 ? 16 : 0);
   }
   EXPECT_GE(tried.size(), 20U);
+}
+
+TEST(Compile, SparseTilesHaveNoSpillsOrSerializedWgmma) {
+  const Target h100 = target("h100");
+  for (const char* words : {"type=f16 c=5 k=19", "type=f16 c=96 k=96 bias=true residual=true activation=relu",
+                            "type=bf16 c=256 k=256", "type=f32 math=tf32 c=64 k=128"}) {
+    const Problem layer = problem(std::string("sparse_conv filter=3 rows=90000 neighbours=6 ") + words);
+    const std::vector<Candidate> candidates = matching("warpgroup-*", layer, h100);
+    for (std::size_t i = 0; i < 10; ++i) {
+      const Config& each = candidates.at(i).config;
+      expect_clean(layer, each, h100, std::get<GatherConfig>(each.kernel).tile.consumers > 2 ? 16 : 0);
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(

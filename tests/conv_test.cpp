@@ -19,28 +19,14 @@ using Bytes = std::vector<std::uint8_t>;
 
 class Convolution : public testing::Test {
  protected:
-  template <class T>
-  u64 upload(const std::vector<T>& values) {
-    const std::size_t bytes = values.size() * sizeof(T);
-    const u64 address = buffers_.emplace_back(machine_.allocate(round_up(bytes, word_bytes))).address;
-    machine_.write(address, values.data(), bytes);
-    return address;
-  }
-
-  Bytes download(u64 address, i64 bytes) {
-    Bytes values(bytes);
-    machine_.read(values.data(), address, bytes);
-    return values;
-  }
-
   Bytes pack(const Problem& conv, const Bytes& weights, WeightLayout layout) {
-    const Recipe recipe = packing_recipe(std::get<Conv2d>(conv), layout);
+    const Recipe recipe = packing_recipe(conv, layout).value();
     const Bytes packed(recipe.buffers.back().bytes);
     Bindings bindings;
-    bindings[Slot::input] = upload(weights);
-    bindings[Slot::output] = upload(packed);
+    bindings[Slot::input] = memory_.upload(weights);
+    bindings[Slot::output] = memory_.upload(packed);
     machine_.run(recipe, bindings);
-    return download(bindings[Slot::output], i64(packed.size()));
+    return memory_.download<std::uint8_t>(bindings[Slot::output], packed.size());
   }
 
   Bytes run(const std::string& words, const Quantization& quantization, const Bytes& x, const Bytes& weights,
@@ -49,13 +35,13 @@ class Convolution : public testing::Test {
     const Requantization derived = derive(epilogue_of(conv), quantization);
     const i64 out_bytes = span_bytes(tensors_of(conv).out);
     Bindings bindings{.scalars = derived.scalars};
-    bindings[Slot::input] = upload(x);
-    bindings[Slot::weights] = upload(pack(conv, weights, WeightLayout::krsc));
-    bindings[Slot::channels] = upload(derived.channels);
-    bindings[Slot::output] = upload(Bytes(out_bytes));
-    if (!residual.empty()) bindings[Slot::residual] = upload(residual);
+    bindings[Slot::input] = memory_.upload(x);
+    bindings[Slot::weights] = memory_.upload(pack(conv, weights, WeightLayout::krsc));
+    bindings[Slot::channels] = memory_.upload(derived.channels);
+    bindings[Slot::output] = memory_.upload(Bytes(out_bytes));
+    if (!residual.empty()) bindings[Slot::residual] = memory_.upload(residual);
     machine_.run(lower(conv, config("*", conv, a100_), a100_), bindings);
-    return download(bindings[Slot::output], out_bytes);
+    return memory_.download<std::uint8_t>(bindings[Slot::output], out_bytes);
   }
 
   void expect_right(const Problem& conv, const std::string& pattern) {
@@ -66,7 +52,7 @@ class Convolution : public testing::Test {
  private:
   Target a100_ = target("a100");
   twin::Machine machine_;
-  std::vector<Buffer> buffers_;
+  Memory memory_{machine_};
 };
 
 TEST_F(Convolution, AU4ResidualIsUnsigned) {

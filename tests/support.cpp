@@ -80,6 +80,16 @@ std::string refusal(const std::function<void()>& action) {
   return "no InputError";
 }
 
+std::string damaged(std::string bytes, std::mt19937& random) {
+  for (unsigned changes = 1 + random() % 3; changes > 0 && !bytes.empty(); --changes) {
+    const std::size_t place = random() % bytes.size();
+    const std::string other =
+        random() % 2 == 0 ? std::string(1, char(random())) : bytes.substr(random() % bytes.size(), random() % 6);
+    bytes.replace(place, random() % 3, other);
+  }
+  return bytes;
+}
+
 namespace {
 
 struct Dice {
@@ -97,7 +107,7 @@ Problem with_random_epilogue(Operator problem, const Dice& dice) {
   problem.bias = dice.below(2) == 0;
   problem.residual = dice.below(3) == 0;
   problem.activation = Activation(dice.below(2) * dice.below(problem.out == Type::s32 ? 2 : quantized ? 3 : 5));
-  problem.intermediate = quantized && dice.below(2) == 0;
+  if constexpr (requires { problem.intermediate; }) problem.intermediate = quantized && dice.below(2) == 0;
   problem.align = dice.below(4) == 0 ? dice.one_of({1, 2, 4, 8}) : 16;
   return canonical(problem);
 }
@@ -130,6 +140,31 @@ Problem random_conv(std::mt19937& random, int largest) {
   const i64 common = std::gcd(conv.c, conv.k);
   conv.groups = conv.c == conv.k ? dice.one_of<i64>({1, common, common})
                                  : dice.one_of<i64>({1, 1, 1, 1, std::gcd(common, 6), std::gcd(common, 8)});
+  return with_random_epilogue(conv, dice);
+}
+
+Problem random_sparse_conv(std::mt19937& random, int most_rows, int most_channels) {
+  const Dice dice{random};
+  // Each geometry has map kernels of its own to compile, so there are few.
+  SparseConv conv = dice.one_of<SparseConv>({{},
+                                             {},
+                                             {},
+                                             {.filter = 5},
+                                             {.filter = {3, 3}},
+                                             {.filter = 2, .stride = 2},
+                                             {.filter = 3, .stride = 2},
+                                             {.filter = {3, 1, 4}, .stride = {2, 1, 3}, .pad = Axes(0, 1, 2)}});
+  conv.type = dice.one_of({Type::f16, Type::f16, Type::bf16, Type::f32});
+  if (conv.type == Type::f32 && dice.below(2) == 0) conv.math = Math::tf32;
+  conv.out = dice.one_of({conv.type, conv.type, conv.type, Type::f32, Type::f16});
+  const auto channels = [&] {
+    return round_up(1 + dice.below(dice.below(3) == 0 ? 12 : most_channels), dice.one_of({1, 2, 4, 8, 32}));
+  };
+  conv.c = channels();
+  conv.k = channels();
+  conv.transposed = dice.below(conv.stride == 1 ? 8 : 2) == 0;
+  conv.rows = 1 + dice.below(most_rows);
+  conv.neighbours = 1 + dice.below(conv.filter.count == 2 ? 9 : 20);
   return with_random_epilogue(conv, dice);
 }
 
@@ -175,7 +210,7 @@ Config random_config(std::mt19937& random, const Problem& problem, const Target&
   for (const Candidate& each : candidates) named.emplace_back(name_of(each.config), each.config);
   const auto chosen = named.begin() + std::ptrdiff_t(random() % named.size());
   std::nth_element(named.begin(), chosen, named.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  chosen->second.specialize = random() % 5 == 0;
+  chosen->second.specialize = random() % 5 == 0 && !std::holds_alternative<SparseConv>(problem);
   return chosen->second;
 }
 

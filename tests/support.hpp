@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "generator/generator.hpp"
+#include "tuner/machine.hpp"
 
 namespace tilewright::test {
 
@@ -31,6 +32,34 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// Buffers on a machine, which last as long as this does.
+class Memory {
+ public:
+  explicit Memory(Machine& machine) : machine_(machine) {}
+
+  u64 allocate(std::size_t bytes) {
+    return buffers_.emplace_back(machine_.allocate(round_up(bytes, word_bytes))).address;
+  }
+
+  template <class T>
+  u64 upload(const std::vector<T>& values) {
+    const u64 address = allocate(values.size() * sizeof(T));
+    machine_.write(address, values.data(), values.size() * sizeof(T));
+    return address;
+  }
+
+  template <class T>
+  std::vector<T> download(u64 address, std::size_t count) {
+    std::vector<T> values(count);
+    machine_.read(values.data(), address, count * sizeof(T));
+    return values;
+  }
+
+ private:
+  Machine& machine_;
+  std::vector<Buffer> buffers_;
+};
+
 struct Outcome {
   int status;
   std::string out, err;
@@ -50,11 +79,16 @@ Config config(const std::string& pattern, const Problem& problem, const Target& 
 /// The message of the InputError that `action` throws, or "no InputError".
 std::string refusal(const std::function<void()>& action);
 
+/// With a few bytes changed, dropped or repeated.
+std::string damaged(std::string bytes, std::mt19937& random);
+
 /// Any type, layout, strides, alignment and epilogue, with extents up to `largest`.
 Problem random_problem(std::mt19937& random, int largest);
 
 /// The same for a convolution, with images up to `largest` pixels a side and four times as many channels.
 Problem random_conv(std::mt19937& random, int largest);
+
+Problem random_sparse_conv(std::mt19937& random, int most_rows, int most_channels);
 
 /// Any legal config: first a family, then one of its members, and now and then its specialized twin.
 Config random_config(std::mt19937& random, const Problem& problem, const Target& target);

@@ -87,6 +87,15 @@ TEST_P(TwinRandom, ConvolutionsAreRight) {
   }
 }
 
+TEST_P(TwinRandom, SparseConvolutionsAreRight) {
+  std::mt19937 random(GetParam());
+  for (int i = 0; i < 6; ++i) {
+    const Target gpu = target(i % 4 == 0 ? "t4" : "a100");
+    const Problem problem = random_sparse_conv(random, 300, 40);
+    expect_right(problem, random_config(random, problem, gpu), gpu);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, TwinRandom, testing::Range(0, 6));
 
 TEST(Twin, SmallCasesOfTheProjectAreRight) {

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <random>
 
-#include "generator/conv/conv.hpp"
+#include "generator/generator.hpp"
 #include "generator/problem.hpp"
+#include "generator/sparse/map.hpp"
 
 namespace tilewright {
 namespace {
@@ -42,8 +43,7 @@ Tensors tensors_for(const Gemm& gemm) {
           .windows = {},
           .align_bytes = gemm.align,
           .tf32 = gemm.math == Math::tf32,
-          .packing = std::nullopt,
-          .packed_bytes = 0};
+          .packing = std::nullopt};
 }
 
 Tensors tensors_for(const Conv2d& conv) {
@@ -56,7 +56,6 @@ Tensors tensors_for(const Conv2d& conv) {
   const Pair outputs = output_size(conv);
   const Tensor out = images(epilogue.out, outputs.h * outputs.w, conv.k);
   const i64 cols = conv.k / conv.groups;
-  const Recipe packing = packing_recipe(conv, WeightLayout::krsc);
   return {.a = images(conv.type, conv.h * conv.w, conv.c),
           .b = {0, conv.type == Type::u8 ? Type::s8 : conv.type, conv.groups, epilogue.depth, cols,
                 cols * epilogue.depth, 1, epilogue.depth, 0, true},
@@ -69,8 +68,27 @@ Tensors tensors_for(const Conv2d& conv) {
                       conv.c / conv.groups},
           .align_bytes = conv.align,
           .tf32 = false,
-          .packing = packing,
-          .packed_bytes = packing.buffers.back().bytes};
+          .packing = packing_recipe(conv, WeightLayout::krsc)};
+}
+
+Tensors tensors_for(const SparseConv& conv) {
+  const auto matrix = [](Type type, i64 rows, i64 cols) {
+    return Tensor{0, type, 1, rows, cols, rows * cols, cols, 1};
+  };
+  const EpilogueProblem epilogue = epilogue_of(conv);
+  const LayerClouds clouds(conv);
+  const Tensor out = matrix(epilogue.out, (conv.transposed ? clouds.fine : clouds.coarse)->rows(), conv.k);
+  return {.a = matrix(conv.type, (conv.transposed ? clouds.coarse : clouds.fine)->rows(), conv.c),
+          .b = matrix(conv.type, epilogue.depth, conv.k),
+          .out = out,
+          .bias = bias_for(epilogue),
+          .residual = conv.residual ? out : Tensor{},
+          .sums = matrix(Type::f32, out.rows, conv.k),
+          .windows = {{}, {}, conv.c},
+          .align_bytes = conv.align,
+          .tf32 = conv.math == Math::tf32,
+          .packing = packing_recipe(conv, WeightLayout::vck),
+          .clouds = clouds};
 }
 
 /// Spreads the outputs over their whole range, and a little past it.
@@ -103,6 +121,16 @@ Kernel reference_kernel(const std::string& entry) { return {entry, embedded_refe
 
 Tensors tensors_of(const Problem& problem) {
   return std::visit([](const auto& each) { return tensors_for(each); }, problem);
+}
+
+std::vector<Recipe> supporting_recipes(const Problem& problem) {
+  const auto* sparse = std::get_if<SparseConv>(&problem);
+  std::vector<Recipe> recipes;
+  for (const MapSpec& spec : sparse == nullptr ? std::vector<MapSpec>() : maps_for(*sparse))
+    recipes.push_back(map_recipe(spec));
+  if (auto packing = packing_recipe(problem, sparse == nullptr ? WeightLayout::krsc : WeightLayout::vck))
+    recipes.push_back(*packing);
+  return recipes;
 }
 
 i64 span_bytes(const Tensor& tensor) {
@@ -155,14 +183,18 @@ Rotation::Rotation(Machine& machine, const Problem& problem)
   for (const auto& [slot, tensor] : slots) total_bytes += span_bytes(tensor);
   const i64 copies = std::clamp<i64>(ceil_div(rotated_bytes, total_bytes), 2, 64);
   bindings_.assign(copies, {.scalars = values_.scalars});
-  for (Bindings& each : bindings_) each[Slot::channels] = values_.channels.address;
+  if (tensors.clouds) map_.emplace(machine, *tensors.clouds);
+  for (Bindings& each : bindings_) {
+    each[Slot::channels] = values_.channels.address;
+    if (map_) map_->bind(each);
+  }
 
   for (const auto& [slot, tensor] : slots) {
     if (span_bytes(tensor) == 0) continue;
     const int element_bytes = bytes_of(tensor.type);
     // Random values take as long as packed weights do, and another library can use them as they are.
     const bool packed = slot == Slot::weights && tensors.packing;
-    const i64 step_bytes = round_up((packed ? tensors.packed_bytes : span_bytes(tensor)) + word_bytes, 512);
+    const i64 step_bytes = round_up((packed ? tensors.packed_bytes() : span_bytes(tensor)) + word_bytes, 512);
     const u64 address = buffers_.emplace_back(machine.allocate(copies * step_bytes)).address;
     fill(
         machine,

@@ -6,6 +6,7 @@
 #include "generator/embedded.hpp"
 #include "tuner/machine.hpp"
 #include "tuner/reference.cuh"
+#include "tuner/sample_map.hpp"
 
 namespace tilewright {
 
@@ -22,7 +23,7 @@ void run_reference(Machine& machine, const std::string& entry, const Parameters&
                       .blocks = u32(std::min<i64>(blocks, 16384)),
                       .threads = reference::block_threads,
                       .parameters = ParameterBlock(parameters),
-                      .waits_itself = false};
+                      .starts_early = false};
   machine.run({.buffers = {}, .launches = {launch}}, {});
 }
 
@@ -38,11 +39,16 @@ struct Tensors {
   reference::Windows windows;
   int align_bytes;
   bool tf32;
-  std::optional<Recipe> packing;  // Of `b`, into `packed_bytes` bytes.
-  i64 packed_bytes;
+  std::optional<Recipe> packing;  // Of `b`.
+  std::optional<LayerClouds> clouds{};
+
+  [[nodiscard]] i64 packed_bytes() const { return packing.value().buffers.back().bytes; }
 };
 
 Tensors tensors_of(const Problem& problem);
+
+/// What runs before the problem's own recipe can: the packing of its weights, and the building of its map.
+std::vector<Recipe> supporting_recipes(const Problem& problem);
 
 i64 span_bytes(const reference::Tensor& tensor);
 
@@ -67,8 +73,12 @@ class Rotation {
   /// One set per copy, all with the same workspace.
   const std::vector<Bindings>& bindings(i64 workspace_bytes);
 
+  /// Copies share it, as a network's layers do.
+  [[nodiscard]] const std::optional<SampleMap>& map() const { return map_; }
+
  private:
   Machine& machine_;
+  std::optional<SampleMap> map_;
   SampleValues values_;
   std::vector<Buffer> buffers_;
   Buffer workspace_;

@@ -32,7 +32,8 @@ struct Windows {
     Index size, outputs, filter, stride, dilation, pad;
   };
   Direction y, x;
-  Index channels;  // Of one group, or 0 if the tensor is the matrix itself.
+  Index channels;     // Of one group, or 0 if the tensor is the matrix itself.
+  Pointer table = 0;  // If there is one, it lists each window's rows, with -1 for none.
 };
 
 /// Gives every element a random value that depends on its offset and `seed` alone, and is not zero if it is a
@@ -156,8 +157,12 @@ inline int multiply_add(int a, int b, int sum) { return a * b + sum; }
 /// Padding counts as the zero point.
 template <class T>
 T left_factor(const Multiply& job, Index matrix, Index row, Index k) {
-  const auto& [y, x, channels] = job.windows;
+  const auto& [y, x, channels, table] = job.windows;
   if (channels == 0) return read<T>(job.a, offset_of(job.a, matrix, row, k)) - job.a_zero;
+  if (table != 0) {
+    const int input = at<int>(table, row * (job.b.rows / channels) + k / channels);
+    return input < 0 ? 0 : read<T>(job.a, offset_of(job.a, 0, input, k % channels));
+  }
   const Index in_y = row / x.outputs % y.outputs * y.stride - y.pad + k / channels / x.filter * y.dilation;
   const Index in_x = row % x.outputs * x.stride - x.pad + k / channels % x.filter * x.dilation;
   if (in_y < 0 || in_y >= y.size || in_x < 0 || in_x >= x.size) return 0;

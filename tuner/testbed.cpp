@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "generator/problem.hpp"
+#include "tuner/reference_map.hpp"
 
 namespace tilewright {
 namespace {
@@ -33,8 +34,14 @@ Testbed::Testbed(Machine& machine, const Problem& problem)
   place_input(tensors_.a, Slot::input, coarse);
   place_input(tensors_.b, Slot::weights, coarse);
   if (tensors_.packing) {
-    bindings_[Slot::weights] = inputs_.emplace_back(make_region(tensors_.packed_bytes, 0, 0)).data;
+    bindings_[Slot::weights] = inputs_.emplace_back(make_region(tensors_.packed_bytes(), 0, 0)).data;
     pack_weights(machine, tensors_, tensors_.b.address, bindings_[Slot::weights]);
+  }
+  if (const auto& clouds = tensors_.clouds) {
+    map_.emplace(machine, *clouds).bind(bindings_);
+    const std::vector<std::int32_t> table = reference_table(clouds->layer, *clouds->fine, *clouds->coarse);
+    table_ = machine.allocate(4 * table.size());
+    machine.write(tensors_.windows.table = table_.address, table.data(), 4 * table.size());
   }
   place_input(tensors_.bias, Slot::bias, false);
   place_input(tensors_.residual, Slot::residual, false);

@@ -38,7 +38,8 @@ class Testbed {
   reference::Compare comparison_{};
   std::vector<Region> inputs_;
   Region out_;
-  Buffer sums_, verdict_;
+  std::optional<SampleMap> map_;
+  Buffer table_, sums_, verdict_;
 };
 
 }  // namespace tilewright

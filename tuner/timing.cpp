@@ -9,7 +9,6 @@ namespace {
 
 using Event = Owned<CUevent, &Driver::destroy_event>;
 using Graph = Owned<CUgraph, &Driver::destroy_graph>;
-using GraphExec = Owned<CUgraphExec, &Driver::destroy_graph_exec>;
 
 Event record_event(CUstream stream) {
   CUevent event = nullptr;
@@ -34,9 +33,11 @@ double median_us(const std::function<void()>& work, int repeats, CUstream stream
   return times_ms[(repeats - 1) / 2] * 1e3;
 }
 
-GraphExec capture(const std::function<void()>& work, CUstream stream) {
+}  // namespace
+
+GraphExec capture(const std::function<void()>& work, CUstream stream, CUstreamCaptureMode mode) {
   CUgraph graph = nullptr;
-  driver().begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  driver().begin_capture(stream, mode);
   try {
     work();
   } catch (...) {
@@ -50,8 +51,6 @@ GraphExec capture(const std::function<void()>& work, CUstream stream) {
   driver().instantiate_graph(&executable, graph, 0);
   return GraphExec(executable);
 }
-
-}  // namespace
 
 Schedule schedule_for(double estimate_us, int copies, bool brief) {
   const bool heats = estimate_us > 50;
@@ -87,6 +86,17 @@ double Stopwatch::time_us(const Recipe& recipe, TimingMethod method) {
   const std::vector<Bindings>& copies = rotation_.bindings(recipe.workspace_bytes);
   return time_launches_us([&](int copy) { executable.run(copies[copy], machine_.stream()); }, int(copies.size()),
                           machine_.stream(), method);
+}
+
+std::optional<double> Stopwatch::map_time_us(TimingMethod method) {
+  if (!rotation_.map()) return std::nullopt;
+  std::vector<std::pair<Executable, Bindings>> steps;
+  for (const SampleMap::Step& step : rotation_.map()->steps())
+    steps.emplace_back(machine_.load(step.recipe), step.bindings);
+  const auto build = [&](int /*copy*/) {
+    for (const auto& [executable, bindings] : steps) executable.run(bindings, machine_.stream());
+  };
+  return time_launches_us(build, 1, machine_.stream(), method);
 }
 
 }  // namespace tilewright

@@ -7,6 +7,12 @@
 
 namespace tilewright {
 
+using GraphExec = Owned<CUgraphExec, &Driver::destroy_graph_exec>;
+
+/// What `work` queues on `stream`, ready to replay.
+GraphExec capture(const std::function<void()>& work, CUstream stream,
+                  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED);
+
 struct TimingMethod {
   int warmup = 1;
   bool brief = false;  // Good enough to drop losers, at a fraction of the cost.
@@ -32,6 +38,9 @@ class Stopwatch {
   Stopwatch(GpuMachine& machine, const Problem& problem) : machine_(machine), rotation_(machine, problem) {}
 
   double time_us(const Recipe& recipe, TimingMethod method);
+
+  /// Of all that builds the problem's map, if it has one.
+  std::optional<double> map_time_us(TimingMethod method);
 
  private:
   GpuMachine& machine_;

@@ -22,6 +22,7 @@ class Trials {
 
   std::vector<std::optional<double>> screen(const std::vector<Config>& configs) {
     const std::vector<Recipe> recipes = lower_all(problem_, configs, state_.target);
+    const Precompiler supporter(*state_.compiler, supporting_recipes(problem_));
     const Precompiler precompiler(*state_.compiler, recipes);
     // The operands and the reference are made while the first kernels compile.
     if (!testbed_) testbed_.emplace(machine_, problem_);

@@ -3,47 +3,81 @@
 #include "cache/json_file.hpp"
 #include "generator/json_fields.hpp"
 #include "generator/problem.hpp"
+#include "tilewright/cloud.hpp"
 
 namespace tilewright {
 namespace {
 
-/// Adds one problem for each combination of the values that are listed.
-void expand(const Json& object, const std::string& workload, const std::string& name,
-            std::vector<NamedProblem>& problems) {
-  const OperatorInfo* info = object.contains("op") && object["op"].is_string() ? find_operator(object["op"]) : nullptr;
-  for (const std::string& key : info == nullptr ? std::vector<std::string>() : info->listable_keys) {
-    const auto list = object.find(key);
-    if (list == object.end() || !list->is_array()) continue;
-    if (list->empty()) refuse("key '{}': the list is empty", key);
-    Json one = object;
-    for (const Json& value : *list) {
-      if (value.is_array()) refuse("key '{}': expected a whole number, not a list", key);
-      one[key] = value;
-      expand(one, workload, name.empty() ? name : fmt::format("{}/{}={}", name, key, quoted(value)), problems);
-    }
-    return;
-  }
-  if (problems.size() == max_workload_problems) refuse("the workload has more than {} problems", max_workload_problems);
-  const Problem problem = problem_from_json(object);
-  problems.push_back({workload, name.empty() ? describe(problem) : name, problem});
-}
+/// Turns the objects of one workload into problems.
+class Reader {
+ public:
+  /// Clouds are looked for from `folder`.
+  Reader(std::string workload, std::filesystem::path folder)
+      : workload_(std::move(workload)), folder_(std::move(folder)) {}
 
-/// `place` says where the problem stands, for errors.
-void add_problem(const Json& json, const std::string& workload, const std::string& place,
-                 std::vector<NamedProblem>& problems) {
-  std::string name;
-  try {
-    Json object = object_to_read(json);
-    take_field(object, "name", name);
-    expand(object, workload, name, problems);
-  } catch (const InputError& error) {
-    refuse("{}{}: {}", place, name.empty() ? "" : fmt::format(" ({})", quoted(Json(name))), error.what());
+  /// `place` says where the problem stands, for errors.
+  void add(const Json& json, const std::string& place) {
+    std::string name;
+    try {
+      Json object = object_to_read(json);
+      take_field(object, "name", name);
+      expand(object, name);
+    } catch (const InputError& error) {
+      refuse("{}{}: {}", place, name.empty() ? "" : fmt::format(" ({})", quoted(Json(name))), error.what());
+    }
   }
-}
+
+  std::vector<NamedProblem> problems;
+
+ private:
+  /// Adds one problem for each combination of the values that are listed.
+  void expand(const Json& object, const std::string& name) {
+    const OperatorInfo* info =
+        object.contains("op") && object["op"].is_string() ? find_operator(object["op"]) : nullptr;
+    for (const std::string& key : info == nullptr ? std::vector<std::string>() : info->listable_keys) {
+      const auto list = object.find(key);
+      if (list == object.end() || !list->is_array()) continue;
+      if (list->empty()) refuse("key '{}': the list is empty", key);
+      Json one = object;
+      for (const Json& value : *list) {
+        if (value.is_array()) refuse("key '{}': expected a whole number, not a list", key);
+        one[key] = value;
+        expand(one, name.empty() ? name : fmt::format("{}/{}={}", name, key, quoted(value)));
+      }
+      return;
+    }
+    if (problems.size() == max_workload_problems)
+      refuse("the workload has more than {} problems", max_workload_problems);
+    const bool has_cloud =
+        info != nullptr && std::holds_alternative<SparseConv>(info->defaults) && object.contains("coords");
+    const Problem problem = has_cloud ? layer_with_cloud(object) : problem_from_json(object);
+    problems.push_back({workload_, name.empty() ? describe(problem) : name, problem});
+  }
+
+  Problem layer_with_cloud(Json object) {
+    std::string file;
+    take_field(object, "coords", file);
+    for (const char* key : {"rows", "neighbours"}) {
+      if (!object.emplace(key, 0).second) refuse("key '{}' cannot stand beside 'coords', which decides it", key);
+    }
+    const SparseConv layer = std::get<SparseConv>(stated_problem(object));
+    std::shared_ptr<const Cloud>& cloud = clouds_[file];
+    if (!cloud) cloud = std::make_shared<Cloud>(read_cloud(folder_ / file));
+    try {
+      return with_cloud(layer, cloud);
+    } catch (const InputError& error) {
+      refuse("with {}: {}", (folder_ / file).string(), error.what());
+    }
+  }
+
+  std::string workload_;
+  std::filesystem::path folder_;
+  std::map<std::string, std::shared_ptr<const Cloud>> clouds_;
+};
 
 /// A number or a list, if it reads as one; else text.
 Json inline_value(const std::string& key, const std::string& text) {
-  if (lower_case(key) == "name") return text;
+  if (lower_case(key) == "name" || lower_case(key) == "coords") return text;
   try {
     return parse_json(text.find(',') != std::string::npos && !text.starts_with('[') ? "[" + text + "]" : text);
   } catch (const InputError&) {
@@ -70,11 +104,10 @@ std::vector<NamedProblem> read_workload(const std::filesystem::path& path) {
   } catch (const InputError& error) {
     refuse(R"({}: {}; a workload is {{"problems": [...]}})", path.string(), error.what());
   }
-  std::vector<NamedProblem> problems;
-  for (std::size_t i = 0; i < list.size(); ++i) {
-    add_problem(list[i], path.stem().string(), fmt::format("{}: problem {}", path.string(), i + 1), problems);
-  }
-  return problems;
+  Reader reader(path.stem().string(), path.parent_path());
+  for (std::size_t i = 0; i < list.size(); ++i)
+    reader.add(list[i], fmt::format("{}: problem {}", path.string(), i + 1));
+  return reader.problems;
 }
 
 std::vector<NamedProblem> read_workloads(const std::vector<std::string>& words) {
@@ -94,7 +127,9 @@ std::vector<NamedProblem> read_workloads(const std::vector<std::string>& words) 
         refuse("inline problem: key {} appears twice", quoted(Json(key)));
       }
     }
-    add_problem(object, "inline", "inline problem", problems);
+    Reader reader("inline", {});
+    reader.add(object, "inline problem");
+    problems.insert(problems.end(), reader.problems.begin(), reader.problems.end());
   }
   return problems;
 }

@@ -6,8 +6,9 @@
 
 #include "generator/conv/families.hpp"
 #include "generator/names.hpp"
-#include "generator/source.hpp"
+#include "generator/packing.hpp"
 #include "generator/warp.hpp"
+#include "templates/spec/pack.cuh"
 
 namespace tilewright {
 namespace {
@@ -79,7 +80,7 @@ ConvCase::ConvCase(const Conv2d& problem, const Config& chosen, const Device& gp
       rows(conv.n * geometry.out_area) {}
 
 Rejection reject_config(const Conv2d& conv, const Config& config, const Target& target) {
-  if (std::holds_alternative<WarpgroupConfig>(config.kernel)) return "is not a convolution's";
+  if (!is_one_of<WarpConfig, PatchConfig, DepthwiseConfig>(config)) return "is not a convolution's";
   if (config.repack_a != Repack::none || config.repack_b != Repack::none)
     return "cannot repack a convolution's operands";
   const ConvCase in(conv, config, target.device);
@@ -122,33 +123,18 @@ Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target
   return recipe;
 }
 
-Recipe packing_recipe(const Conv2d& conv, WeightLayout layout) {
+Recipe packing_for(const Conv2d& conv, WeightLayout layout) {
+  if (layout > WeightLayout::kcrs) refuse("the weight layout {} is for sparse convolution only", name_of(layout));
   const Geometry geometry = packing_geometry(conv);
-  ParameterBlock parameters(PackParameters{});
-  parameters.put_pointer(offsetof(PackParameters, from), {Slot::input});
-  parameters.put_pointer(offsetof(PackParameters, to), {Slot::output});
-  const Launch pack{
-      .kernel = write_kernel({.entry = "conv_pack",
-                              .header = "conv/pack.cuh",
-                              .constants = {"Geometry geometry" + to_source(geometry),
-                                            fmt::format("WeightLayout layout = WeightLayout::{}", name_of(layout))},
-                              .launch_bounds = std::to_string(pack_threads),
-                              .parameter_type = "PackParameters",
-                              .body = "pack_weights<Kernel>(parameters);"}),
-      .blocks = u32(geometry.packed_cols),
-      .threads = pack_threads,
-      .shared_bytes = 4 * pack_threads,
-      .parameters = parameters};
-  // A convolution reads its weights before it waits for its predecessor, which therefore must not be the packing.
-  const Launch fence{.kernel = {"fence", "extern \"C\" __global__ void fence(int) {}\n"},
-                     .threads = warp_threads,
-                     .parameters = ParameterBlock(0),
-                     .waits_itself = false};
-  return {.buffers = {{Slot::input, "weights", bytes_of(conv).weights, bytes_of(conv.type)},
-                      {Slot::output, "packed", geometry.packed_weights_bytes, word_bytes}},
-          .launches = {pack, fence}};
+  return recipe_of({.outline = {.entry = "conv_pack",
+                                .header = "conv/pack.cuh",
+                                .constants = {"Geometry geometry" + to_source(geometry), layout_constant(layout)},
+                                .body = "pack_weights<Kernel>(parameters);"},
+                    .blocks = geometry.packed_cols,
+                    .shared_bytes = 4 * pack_threads,
+                    .type = conv.type,
+                    .stated_bytes = bytes_of(conv).weights,
+                    .packed_bytes = geometry.packed_weights_bytes});
 }
-
-u64 packed_layout_key(const Conv2d& conv) { return std::hash<std::string>()(to_source(packing_geometry(conv))) | 1; }
 
 }  // namespace tilewright

@@ -14,10 +14,6 @@ Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target
 /// Unsorted.
 std::vector<Candidate> candidates_for(const Conv2d& conv, const Target& target);
 
-/// Reads the `input` slot and writes the `output` slot.
-Recipe packing_recipe(const Conv2d& conv, WeightLayout layout);
-
-/// The same for two problems only if one's packed weights serve the other. Never 0.
-u64 packed_layout_key(const Conv2d& conv);
+Recipe packing_for(const Conv2d& conv, WeightLayout layout);
 
 }  // namespace tilewright

@@ -30,12 +30,6 @@ Pair outputs_of(const Conv2d& conv) {
           (padded_size(conv).w - window_size(conv).w) / conv.stride.w + 1};
 }
 
-void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most) {
-  for (const i64 value : values) {
-    if (value < least || value > most) refuse("{}={} is outside its range, {} to {}", name, value, least, most);
-  }
-}
-
 void check_sizes(const Conv2d& conv) {
   check_range("n", {conv.n}, 0, size_limit);
   check_range("h", {conv.h}, 1, size_limit);
@@ -67,7 +61,7 @@ void check_types(const Conv2d& conv) {
   const std::string_view type = name_of(conv.type);
   if (conv.type == Type::f32 || conv.type == Type::s32)
     refuse("type={} is not an input of conv2d, which takes f16, bf16, s8, u8 and u4", type);
-  if (name_of(conv.math) == "tf32") refuse("math=tf32 needs type=f32, not {}", type);
+  check_math(conv.math, conv.type);
   if (name_of(conv.layout) == "nhwc") return;
   if (conv.type != Type::u4 || out_type(conv) != Type::u4) refuse("layout=nchw64 needs u4 input and output");
   if (conv.c % channel_block != 0 || conv.k % channel_block != 0)

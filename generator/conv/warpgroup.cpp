@@ -4,6 +4,7 @@
 
 #include "generator/conv/families.hpp"
 #include "generator/source.hpp"
+#include "generator/weight_map.hpp"
 
 namespace tilewright {
 namespace {
@@ -91,19 +92,11 @@ i64 block_count(const PatchSpec& spec, const ConvCase& in) {
   return i64{row_blocks(spec, in)} * spec.col_tiles * spec.cluster_parts;
 }
 
-/// The packed matrix, with its columns split into the bits that permuted_column() exchanges.
-TensorMapRecipe weight_map(const PatchSpec& spec) {
+TensorMapRecipe weights_of(const PatchSpec& spec) {
   const Geometry& g = spec.g;
-  const i64 pitch = i64{g.depth_bytes} * spec.widening;
-  const int run = spec.column_run;
-  const int panel_bytes = panel_bytes_of(spec.tap_row_bytes);
-  return {.base = {Slot::weights, g.has_widened ? g.widened_offset : g.matrix_offset},
-          .dimensions = {{pitch, 1, panel_bytes},
-                         {2, pitch, 2},
-                         {4, run * pitch, 4},
-                         {run / 2, 2 * pitch, run / 2},
-                         {g.packed_cols / (4 * run), 4 * pitch * run, spec.tile_n / (4 * run)}},
-          .swizzle_bytes = panel_bytes};
+  return weight_map(
+      {g.has_widened ? g.widened_offset : g.matrix_offset, g.packed_cols, i64{g.depth_bytes} * spec.widening},
+      spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes));
 }
 
 }  // namespace
@@ -211,7 +204,7 @@ ConvKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
           .shared_bytes = spec.shared_bytes,
           .cluster_blocks = spec.cluster_parts,
           .row_blocks = row_blocks(spec, in),
-          .maps = {weight_map(spec)}};
+          .maps = {weights_of(spec)}};
 }
 
 }  // namespace tilewright

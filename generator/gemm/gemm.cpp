@@ -72,8 +72,7 @@ std::vector<BufferRule> buffer_rules(const Gemm& gemm, i64 workspace_bytes) {
 }  // namespace
 
 Rejection reject_config(const Gemm& gemm, const Config& config, const Target& target) {
-  if (!std::holds_alternative<WarpConfig>(config.kernel) && !std::holds_alternative<WarpgroupConfig>(config.kernel))
-    return "is not a GEMM's";
+  if (!is_one_of<WarpConfig, WarpgroupConfig>(config)) return "is not a GEMM's";
   if (config.split_k < 1 || config.split_k > max_split_k) return "needs a split_k from 1 to 1024";
   if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1))
     return "has nothing to repack or split";

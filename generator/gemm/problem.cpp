@@ -78,7 +78,7 @@ Gemm canonical_form(const Gemm& gemm) {
   const std::string_view type = name_of(gemm.type);
   if (gemm.type > Type::s8) refuse("type={} is not an input of gemm, which takes f16, bf16, f32 and s8", type);
   if (out_type(gemm) > Type::s32) refuse("out={} is not an output of gemm", name_of(out_type(gemm)));
-  if (name_of(gemm.math) == "tf32" && gemm.type != Type::f32) refuse("math=tf32 needs type=f32, not {}", type);
+  check_math(gemm.math, gemm.type);
   for (const auto& [name, size] : {std::pair{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}}) {
     if (size < 0) refuse("{}={} is negative", name, size);
     if (size >= extent_limit) refuse("{}={} is too large; each extent must be below 2^31", name, size);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int max_stages = 16;
 constexpr int max_passes = 8;
-constexpr i64 coordinate_limit = i64{1} << 30;  // Leaves room for whole tiles past the end, in int32.
+constexpr i64 box_coordinate_limit = i64{1} << 30;  // Leaves room for whole tiles past the end, in int32.
 
 const Matrix& matrix_x(bool swap, const GemmLayout& layout) { return swap ? layout.b : layout.a; }
 const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layout.a : layout.b; }
@@ -82,7 +82,7 @@ Rejection reject_operands(bool swap, const GemmCase& in) {
   if (in.device.architecture != 90) return "needs sm_90";
   if (gemm.type == Type::f32 && gemm.math != Math::tf32) return "would lower f32 to tf32";
   if (gemm.k == 0 || is_empty(gemm)) return "cannot map an empty operand";
-  if (std::max({gemm.m, gemm.n, gemm.k, gemm.batch}) > coordinate_limit) return "needs extents up to 2^30";
+  if (std::max({gemm.m, gemm.n, gemm.k, gemm.batch}) > box_coordinate_limit) return "needs extents up to 2^30";
   const Matrix& y = matrix_y(swap, in.layout);
   if (y.align_bytes() < word_bytes) return "needs 16-byte rows in the operand that stays in shared memory";
   if (!y.k_major && y.element_bytes != 2) return "cannot transpose the operand that stays in shared memory";

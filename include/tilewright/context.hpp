@@ -39,6 +39,19 @@ class Context {
   /// compiles what the cubin store lacks. Never measures, and never writes the cache file.
   [[nodiscard]] Plan plan(const Problem& problem) const;
 
+  /// These build a map on `stream`, and may compile. SparseMap says when they wait, and what they throw.
+  ///
+  /// The outputs are the inputs.
+  [[nodiscard]] SparseMap submanifold(const Coordinates& coords, const MapOptions& options = {},
+                                      Stream stream = nullptr) const;
+  /// An output exists wherever output * stride - pad + offset is an input. Outputs come in the order of the first
+  /// input row that reaches each, and then of that row's offsets.
+  [[nodiscard]] SparseMap downsample(const Coordinates& coords, const MapOptions& options,
+                                     Stream stream = nullptr) const;
+  /// The result serves any layer whose filter has the volume of `options.filter`.
+  [[nodiscard]] SparseMap map_from_table(const NeighbourTable& table, const MapOptions& options = {},
+                                         Stream stream = nullptr) const;
+
   [[nodiscard]] State& state() const { return *state_; }
 
  private:

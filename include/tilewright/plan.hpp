@@ -8,13 +8,10 @@
 
 #include "tilewright/problem.hpp"
 #include "tilewright/quantization.hpp"
-
-struct CUstream_st;
+#include "tilewright/sparse_map.hpp"
+#include "tilewright/stream.hpp"
 
 namespace tilewright {
-
-/// A cudaStream_t or CUstream.
-using Stream = CUstream_st*;
 
 /// Where a plan's config came from.
 enum class Source {
@@ -55,6 +52,18 @@ struct ConvOperands {
   void* workspace = nullptr;
 };
 
+/// Features are dense rows, in the caller's order. A sparse convolution needs no workspace.
+struct SparseOperands {
+  const void* x = nullptr;
+  PackedWeights weights{};
+  SparseMap map;  ///< It has no default, so braces without it mean ConvOperands.
+  void* y = nullptr;
+  const void* bias = nullptr;      ///< k values of the output's type.
+  const void* residual = nullptr;  ///< Has y's type and shape, and may be y itself.
+  float alpha = 1;
+  float beta = 1;
+};
+
 /// Cheap to copy, and valid after its Context is gone.
 class Plan {
  public:
@@ -65,9 +74,10 @@ class Plan {
   /// compiles or synchronizes. Throws InputError for a pointer that is missing, unexpected or misaligned.
   void run(const GemmOperands& operands, Stream stream = nullptr) const;
   void run(const ConvOperands& operands, Stream stream = nullptr) const;
+  void run(const SparseOperands& operands, Stream stream = nullptr) const;
 
   /// Queues the packing of a convolution's `weights` into `packed`: packed_weights_bytes() of device memory, 16-byte
-  /// aligned. The result serves every batch size, image size, config and quantization of that layer. May compile.
+  /// aligned. The result serves every batch size, image size, map, config and quantization of that layer. May compile.
   [[nodiscard]] PackedWeights pack(const void* weights, WeightLayout layout, void* packed,
                                    Stream stream = nullptr) const;
   [[nodiscard]] std::size_t packed_weights_bytes() const;

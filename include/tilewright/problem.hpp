@@ -1,9 +1,12 @@
 // Problems: everything about an operation that decides which kernel is best. See docs/workloads.md.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "tilewright/types.hpp"
 
@@ -85,6 +88,52 @@ struct Conv2d {
 /// The output's height and width. Throws InputError for a problem that makes no sense.
 Pair output_size(const Conv2d& conv);
 
-using Problem = std::variant<Gemm, Conv2d>;
+/// One number for every axis of a cloud, or one for each of its two or three.
+struct Axes {
+  constexpr Axes(std::int64_t all) : values{all, all, all}, count(0) {}
+  constexpr Axes(std::int64_t x, std::int64_t y) : values{x, y, 0}, count(2) {}
+  constexpr Axes(std::int64_t x, std::int64_t y, std::int64_t z) : values{x, y, z}, count(3) {}
+  constexpr std::int64_t operator[](int axis) const { return values[axis]; }
+  bool operator==(const Axes&) const = default;
+
+  std::array<std::int64_t, 3> values;
+  int count;
+};
+
+/// A point cloud on the host.
+struct Cloud {
+  int axes = 3;
+  std::vector<std::int32_t> coords;  ///< Rows of (batch, x, y, z), or (batch, x, y).
+
+  [[nodiscard]] std::int64_t rows() const { return std::int64_t(coords.size()) / (1 + axes); }
+};
+
+/// y[i] = the sum over offsets v of x[map[i, v]] W[v], from `c` channels to `k`, with the same epilogue as Gemm's.
+/// A plan runs on maps of any size: the cloud here only decides which kernel is best.
+struct SparseConv {
+  Type type = Type::f16;
+  std::int64_t c = 0;
+  std::int64_t k = 0;
+  Axes filter = 3;            ///< Two values make it a layer of two axes.
+  Axes stride = 1;            ///< 1 is a submanifold convolution.
+  std::optional<Axes> pad{};  ///< (filter - 1) / 2 if left out.
+  bool transposed = false;    ///< Leads from the strided convolution's outputs back to the cloud.
+  std::int64_t rows = 100000;
+  /// Occupied cells in the filter's window around a row, on average; with a stride, in 3 cells a side. 0 stands for a
+  /// third of the window.
+  double neighbours = 0;
+  std::shared_ptr<const Cloud> coords{};  ///< To tune on instead of a generated cloud: see with_cloud().
+  std::optional<Type> out{};              ///< The input type if left out.
+  Math math = Math::native;
+  bool bias = false;
+  bool residual = false;
+  Activation activation = Activation::none;
+  int align = 16;
+
+  /// As a cache does, it compares clouds by their rows to two digits and their neighbours to a whole number.
+  bool operator==(const SparseConv& other) const;
+};
+
+using Problem = std::variant<Gemm, Conv2d, SparseConv>;
 
 }  // namespace tilewright

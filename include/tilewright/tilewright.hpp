@@ -1,10 +1,12 @@
 // The whole public interface. docs/library.md describes it.
 #pragma once
 
+#include "tilewright/cloud.hpp"
 #include "tilewright/context.hpp"
 #include "tilewright/error.hpp"
 #include "tilewright/plan.hpp"
 #include "tilewright/problem.hpp"
 #include "tilewright/quantization.hpp"
+#include "tilewright/sparse_map.hpp"
 #include "tilewright/tune.hpp"
 #include "tilewright/types.hpp"

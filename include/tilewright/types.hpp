@@ -12,8 +12,13 @@ enum class Math { native, tf32 };
 /// A convolution's input, output and residual: [n][h][w][c], or [n][c/64][h][w][64].
 enum class Layout { nhwc, nchw64 };
 
-/// Weights before they are packed: [k][r][s][c/groups], or ONNX's and PyTorch's [k][c/groups][r][s].
-enum class WeightLayout { krsc, kcrs };
+/// Weights before they are packed. The last two are for sparse convolution only.
+enum class WeightLayout {
+  krsc,         ///< [k][r][s][c/groups], and spconv's [k][d][h][w][c].
+  kcrs,         ///< ONNX's and PyTorch's [k][c/groups][r][s], or [k][c][d][h][w].
+  vck,          ///< [volume][c][k], with the last axis fastest.
+  torchsparse,  ///< The same, but with the first axis fastest if the volume is odd. Also Paddle's.
+};
 
 /// Applied last. `gelu` is the exact form, 0.5 v (1 + erf(v / sqrt(2))).
 enum class Activation { none, relu, relu6, gelu, silu };

@@ -3,6 +3,7 @@
 
 #include "templates/ptx/core.cuh"
 #include "templates/spec/conv.cuh"
+#include "templates/spec/pack.cuh"
 
 namespace tilewright {
 

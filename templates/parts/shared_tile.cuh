@@ -22,6 +22,13 @@ struct SharedTile {
     return byte / pitch * panel_bytes + row_start + in_row + more_rows / 8 * 8 * pitch +
            more_bytes / pitch * panel_bytes;
   }
+
+  /// `tile + offset()` for a swizzled tile that starts on a multiple of eight rows' bytes, where `row` and `more_rows %
+  /// 8` have no bit in common either. All such places follow from one register.
+  static TW_DEVICE u32 address(u32 tile, u32 row, u32 byte, u32 more_rows, u32 more_bytes = 0) {
+    return ((tile + offset(row, byte)) ^ offset(more_rows % 8, more_bytes % pitch)) +
+           offset(0, 0, more_rows / 8 * 8, more_bytes / pitch * pitch);
+  }
 };
 
 }  // namespace tilewright

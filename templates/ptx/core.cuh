@@ -79,13 +79,29 @@ TW_DEVICE void store_shared(u32 address, Bits<Bytes> bits) {
 #undef TW_BY_SIZE
 #undef TW_IF
 
+TW_DEVICE void atomic_add(u64 address, u32 value) {
+  asm volatile("red.global.add.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+/// This and the next return what was there before.
+TW_DEVICE u32 atomic_min(u64 address, u32 value) {
+  asm volatile("atom.global.min.u32 %0, [%1], %0;" : "+r"(value) : "l"(address) : "memory");
+  return value;
+}
+
+TW_DEVICE u64 atomic_replace(u64 address, u64 expected, u64 value) {
+  asm volatile("atom.global.cas.b64 %0, [%1], %2, %0;" : "+l"(value) : "l"(address), "l"(expected) : "memory");
+  return value;
+}
+
 /// L2 is coherent, so this is safe even before follow_previous_kernel().
 TW_DEVICE void prefetch_to_l2(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-/// Starts copying `valid_bytes` bytes, and fills the rest of `Bytes` with zeros.
-template <int Bytes>
+/// Starts copying `valid_bytes` bytes, and fills the rest of `Bytes` with zeros. Whole words pass L1 by, unless they
+/// will be `Reused`.
+template <int Bytes, bool Reused = false>
 TW_DEVICE void copy_async(u32 to, u64 from, int valid_bytes) {
-  if constexpr (Bytes == word_bytes) {
+  if constexpr (Bytes == word_bytes && !Reused) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid_bytes)
                  : "memory");
   } else {

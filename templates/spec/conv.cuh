@@ -107,12 +107,6 @@ struct ConvParameters {
   EpilogueArguments epilogue;
 };
 
-struct PackParameters {
-  u64 from, to;
-};
-
-constexpr int pack_threads = 128;
-
 /// A thread of the depthwise kernel computes `rows` x `cols` pixels of four channels.
 struct DepthwiseSpec {
   int rows, cols;
@@ -137,8 +131,5 @@ struct Reach {
 constexpr i64 depthwise_work(const Geometry& geometry, int rows, int cols) {
   return i64{ceil_div(geometry.c, 4)} * ceil_div(geometry.x.outputs, cols) * ceil_div(geometry.y.outputs, rows);
 }
-
-/// Whether a convolution's output leaves through shared memory, because its rows are too ragged to store directly.
-constexpr bool stages_output(EpilogueSpec epilogue) { return epilogue.align_bytes < 8 && epilogue.out != Type::u4; }
 
 }  // namespace tilewright

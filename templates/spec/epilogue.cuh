@@ -22,6 +22,9 @@ constexpr EpilogueSpec partial_sums_spec(Type input) {
   return {Rule::exact, sum_type(input), false, false, false, Activation::none, word_bytes};
 }
 
+/// Whether a convolution's output leaves through shared memory, because its rows are too ragged to store directly.
+constexpr bool stages_output(EpilogueSpec epilogue) { return epilogue.align_bytes < 8 && epilogue.out != Type::u4; }
+
 /// In a ColumnTable. The gaps keep lanes that hold long runs on different banks.
 constexpr u32 column_place(u32 col) { return 4 * col + col / 32 * word_bytes; }
 

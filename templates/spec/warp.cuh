@@ -52,7 +52,7 @@ struct WarpBasis {
   OperandSpec a, b;
   int tile_m, tile_n, depth_bytes, warps_m, warps_n, stages;
   bool async;
-  bool windowed;  // A is a convolution's windows, and the columns of B are permuted into long runs.
+  bool windowed;  // A is a convolution's windows, and the columns of a K-major B are permuted into long runs.
   EpilogueSpec epilogue;
 };
 
@@ -78,7 +78,7 @@ struct WarpSpec : WarpBasis {
                   (windowed ? 2 * a_tile.passes : 0) + 24;
   // How many neighbouring columns of the tile a lane holds, and how many of the output.
   int sum_run = tensor_cores ? 2 * b_tile.run : b_tile.run;
-  int column_run = windowed ? longest_run(epilogue.out, warp_n) : sum_run;
+  int column_run = windowed && b.k_major ? longest_run(epilogue.out, warp_n) : sum_run;
 
   StoreSpec store{{.epilogue = epilogue,
                    .threads = warp_threads,

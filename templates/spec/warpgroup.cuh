@@ -51,9 +51,11 @@ struct BoxTile : BoxBasis {
 /// All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
 struct RegisterBudget {
   constexpr RegisterBudget(int consumers, int blocks_per_sm)
-      : entry(min_of(65536 / blocks_per_sm / (consumers + 1) / warpgroup_threads / 8 * 8, 232)),
-        producer(consumers > 2 ? 32 : 40),
-        consumer(min_of((entry * (consumers + 1) - producer) / consumers / 8 * 8, 232)) {}
+      : RegisterBudget(consumers, blocks_per_sm, consumers > 2 ? 32 : 40) {}
+  constexpr RegisterBudget(int consumers, int blocks_per_sm, int kept_by_producer, int producers = 1)
+      : entry(min_of(65536 / blocks_per_sm / (consumers + producers) / warpgroup_threads / 8 * 8, 232)),
+        producer(kept_by_producer),
+        consumer(min_of((entry * (consumers + producers) - producer * producers) / consumers / 8 * 8, 232)) {}
 
   int entry, producer, consumer;
 };

@@ -142,7 +142,7 @@ class ScalarCore : public WarpPlace<K> {
 #pragma unroll
     for (int i = 0; i < Count; i += T::value.run) {
       if constexpr (T::value.operand.k_major) {
-        const Bits<8> pair = load_shared<8>(tile + Tile::offset(first + lane, 0, i * Lanes, step * 8));
+        const Bits<8> pair = load_shared<8>(Tile::address(tile, first + lane, 0, i * Lanes, step * 8));
         fragments[0][i] = pair.reg[0];
         fragments[1][i] = pair.reg[1];
       } else {

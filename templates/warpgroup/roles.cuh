@@ -1,4 +1,4 @@
-// The frame of every `warpgroup` kernel: consumer warpgroups first, then one that produces.
+// The frame of every `warpgroup` kernel: consumer warpgroups first, then those that produce.
 #pragma once
 
 #include "templates/ptx/hopper.cuh"
@@ -7,7 +7,7 @@
 namespace tilewright {
 
 /// One lane of every warp runs `initialize(warp)`, which makes barriers. Once the block, or with `MeetCluster` the
-/// cluster, has them, each warp runs `consume(warpgroup)` or `produce(warp of the producer)`.
+/// cluster, has them, each warp runs `consume(warpgroup)` or `produce(warp of the producers)`.
 template <class K, bool MeetCluster, class Initialize, class Consume, class Produce>
 TW_DEVICE void run_roles(Initialize initialize, Consume consume, Produce produce) {
   constexpr RegisterBudget registers = K::spec.registers;

@@ -25,7 +25,10 @@ class Kernels : public GpuTest {
     }
     ASSERT_FALSE(recipes.empty());
     RecordProperty("configs", int(recipes.size()));
-    for (const Batch& batch : batches) recipes.push_back(tensors_of(batch.problem).packing.value_or(Recipe()));
+    for (const Batch& batch : batches) {
+      const std::vector<Recipe> more = supporting_recipes(batch.problem);
+      recipes.insert(recipes.end(), more.begin(), more.end());
+    }
     const Precompiler precompiler(*context().state().compiler, recipes);
     auto recipe = recipes.begin();
     for (const auto& [problem, configs] : batches) {
@@ -105,6 +108,31 @@ TEST_F(Kernels, EveryConvolutionTile) {
   expect_right(batches);
 }
 
+TEST_F(Kernels, EverySparseTile) {
+  std::vector<Batch> batches{
+      every_tile("sparse_conv type=f32 c=35 k=130 filter=3 rows=3001 neighbours=6 residual=true", "warp-*async?"),
+      every_tile("sparse_conv type=f16 c=24 k=72 filter=3 rows=3001 neighbours=6 bias=true", "warp-*k16*")};
+  // The last has more tiles than one wave of blocks takes, and more rows than one window of the sort.
+  for (const char* words :
+       {"type=f16 c=128 k=256 filter=3 rows=20011 neighbours=9 bias=true residual=true activation=relu",
+        "type=bf16 c=96 k=45 filter=5 rows=9001 neighbours=12 residual=true",
+        "type=f32 math=tf32 c=32 k=32 filter=2 stride=2 transposed=true rows=70001 neighbours=5",
+        "type=f16 c=5 k=16 filter=3 rows=1200007 neighbours=3"}) {
+    if (gpu().device.architecture == 90)
+      batches.push_back(every_tile(std::string("sparse_conv ") + words, "warpgroup-*"));
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, RandomSparseConvolutions) {
+  std::vector<Batch> batches;
+  for (int i = 0; i < 40; ++i) {
+    Batch& batch = batches.emplace_back(Batch{random_sparse_conv(random_, i % 4 == 0 ? 60000 : 3000, 200), {}});
+    batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
+  }
+  expect_right(batches);
+}
+
 TEST_F(Kernels, RandomConvolutions) {
   std::vector<Batch> batches;
   for (int i = 0; i < 110; ++i) {
@@ -127,8 +155,8 @@ TEST_F(Kernels, RandomProblems) {
 TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
   std::vector<Batch> batches;
   const std::string folder = source_folder / "workloads";
-  for (const NamedProblem& each :
-       read_workloads({folder + "/gemm-cases.json", folder + "/conv-cases.json", folder + "/mobilenet.json"})) {
+  for (const NamedProblem& each : read_workloads({folder + "/gemm-cases.json", folder + "/conv-cases.json",
+                                                  folder + "/sparse-cases.json", folder + "/mobilenet.json"})) {
     // The last is what a GPU without wgmma would run.
     batches.push_back({each.problem,
                        {config("*", each.problem, gpu()), config("*", each.problem, {gpu().device, 0}),
@@ -141,8 +169,10 @@ TEST_F(Kernels, TheProjectsCasesWithAndWithoutWorkspace) {
 TEST_F(Kernels, SampleForMemcheck) {
   std::mt19937 random(2);
   std::vector<Batch> batches;
-  for (int i = 0; i < 50; ++i) {
-    const Problem sample = i % 2 == 0 ? random_problem(random, 200) : random_conv(random, 30);
+  for (int i = 0; i < 60; ++i) {
+    const Problem sample = i >= 50      ? random_sparse_conv(random, 3000, 100)
+                           : i % 2 == 0 ? random_problem(random, 200)
+                                        : random_conv(random, 30);
     batches.push_back({sample, {random_config(random, sample, gpu())}});
   }
   expect_right(batches);

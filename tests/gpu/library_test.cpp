@@ -5,20 +5,13 @@
 
 #include "generator/problem.hpp"
 #include "tests/gpu/support.hpp"
-#include "tuner/operands.hpp"
+#include "tests/sparse_support.hpp"
+#include "tuner/timing.hpp"
 
 namespace tilewright::test {
 namespace {
 
 using testing::HasSubstr;
-
-/// Small whole numbers, whose sums are exact even in tf32.
-std::vector<float> whole_numbers(std::size_t count, unsigned seed) {
-  std::mt19937 random(seed);
-  std::vector<float> values(count);
-  std::generate(values.begin(), values.end(), [&] { return float(random() % 7) - 3; });
-  return values;
-}
 
 std::vector<float> product(const std::vector<float>& a, const std::vector<float>& b, std::size_t m, std::size_t n,
                            std::size_t k) {
@@ -90,19 +83,17 @@ TEST_F(Library, ChainedLaunchesReplayFromAGraphAfterTheirPlansAreGone) {
   const float* b = to_gpu(shift);
   void* workspace = scratch(std::size_t{16} << 20);
 
-  CUgraph graph = nullptr;
-  driver().begin_capture(machine().stream(), CU_STREAM_CAPTURE_MODE_GLOBAL);
-  for (int step = 0; step < steps; ++step) {  // Planning must not break the capture.
-    const Plan plan = plan_with(Gemm{.type = Type::f32, .m = size, .n = size, .k = size, .math = Math::tf32},
-                                patterns()[step % patterns().size()]);
-    plan.run({.a = buffers[step % 2], .b = b, .c = buffers[1 - step % 2], .workspace = workspace}, machine().stream());
-  }
-  driver().end_capture(machine().stream(), &graph);
-  const Owned<CUgraph, &Driver::destroy_graph> graph_owner(graph);
-  CUgraphExec executable = nullptr;
-  driver().instantiate_graph(&executable, graph, 0);
-  const Owned<CUgraphExec, &Driver::destroy_graph_exec> executable_owner(executable);
-  for (int replay = 0; replay < 10; ++replay) driver().launch_graph(executable, machine().stream());
+  const GraphExec graph = capture(
+      [&] {
+        for (int step = 0; step < steps; ++step) {  // Planning must not break the capture.
+          const Plan plan = plan_with(Gemm{.type = Type::f32, .m = size, .n = size, .k = size, .math = Math::tf32},
+                                      patterns()[step % patterns().size()]);
+          plan.run({.a = buffers[step % 2], .b = b, .c = buffers[1 - step % 2], .workspace = workspace},
+                   machine().stream());
+        }
+      },
+      machine().stream(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  for (int replay = 0; replay < 10; ++replay) driver().launch_graph(graph.get(), machine().stream());
 
   std::vector<float> wanted(start.size());
   for (std::size_t i = 0; i < start.size(); ++i)

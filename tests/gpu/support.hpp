@@ -20,7 +20,7 @@ class GpuTest : public testing::Test {
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
-    machine_.emplace(context());
+    memory_.emplace(machine_.emplace(context()));
   }
 
   [[nodiscard]] const Context& context() const { return context_.value(); }
@@ -29,20 +29,14 @@ class GpuTest : public testing::Test {
 
   template <class T>
   T* to_gpu(const std::vector<T>& values) {
-    const u64 address = buffers_.emplace_back(machine().allocate(values.size() * sizeof(T))).address;
-    machine().write(address, values.data(), values.size() * sizeof(T));
-    return reinterpret_cast<T*>(address);
+    return reinterpret_cast<T*>(memory_.value().upload(values));
   }
 
-  void* scratch(std::size_t bytes) {
-    return reinterpret_cast<void*>(buffers_.emplace_back(machine().allocate(bytes)).address);
-  }
+  void* scratch(std::size_t bytes) { return reinterpret_cast<void*>(memory_.value().allocate(bytes)); }
 
   template <class T>
   std::vector<T> from_gpu(const T* pointer, std::size_t count) {
-    std::vector<T> values(count);
-    machine().read(values.data(), reinterpret_cast<u64>(pointer), count * sizeof(T));
-    return values;
+    return memory_.value().download<T>(reinterpret_cast<u64>(pointer), count);
   }
 
   TemporaryFolder folder;
@@ -50,7 +44,7 @@ class GpuTest : public testing::Test {
  private:
   std::optional<Context> context_;
   std::optional<GpuMachine> machine_;
-  std::vector<Buffer> buffers_;
+  std::optional<Memory> memory_;
 };
 
 }  // namespace tilewright::test

@@ -16,6 +16,10 @@ extern const __device__ Index3 threadIdx, blockIdx, gridDim;
 __device__ void __syncwarp();
 template <class T>
 __device__ T __shfl_sync(unsigned lanes, T value, int lane);
+__device__ unsigned __ballot_sync(unsigned lanes, bool vote);
+__device__ bool __any_sync(unsigned lanes, bool vote);
+__device__ unsigned __match_any_sync(unsigned lanes, unsigned value);
+__device__ int __popc(unsigned bits);
 __device__ unsigned long __cvta_generic_to_shared(const void* pointer);
 __device__ unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors);
 __device__ unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift);
@@ -39,3 +43,9 @@ __device__ float fabsf(float value);
 #include "templates/gemm/repack.cuh"
 #include "templates/gemm/warp.cuh"
 #include "templates/gemm/warpgroup.cuh"
+#include "templates/map/sort.cuh"
+#include "templates/map/table.cuh"
+#include "templates/map/tiles.cuh"
+#include "templates/sparse/pack.cuh"
+#include "templates/sparse/warp.cuh"
+#include "templates/sparse/warpgroup.cuh"

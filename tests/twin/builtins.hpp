@@ -32,6 +32,24 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
 }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+inline unsigned __shfl_sync(unsigned /*lanes*/, unsigned value, int lane) {
+  return twin::exchange_in_warp({value})[lane & 31][0];
+}
+
+inline unsigned __match_any_sync(unsigned /*lanes*/, unsigned value) {
+  const twin::Registers* lanes = twin::exchange_in_warp({value});
+  unsigned alike = 0;
+  for (int lane = 0; lane < 32; ++lane) alike |= unsigned(lanes[lane][0] == value) << lane;
+  return alike;
+}
+
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+  const unsigned alike = __match_any_sync(lanes, unsigned(vote));
+  return vote ? alike : ~alike;
+}
+
 template <class T>
 T atomicAdd(T* address, T value) {
   *address += value;

@@ -70,8 +70,9 @@ void Machine::read(void* to, u64 address, std::size_t bytes) {
 
 void Machine::run(const Recipe& recipe, const Bindings& bindings) {
   static OnceMap<Entry> entries;
-  for (const Launch& launch : recipe.launches) {
-    if (!launch.needed_for(bindings)) continue;
+  for (Launch launch : recipe.launches) {
+    launch.blocks = launch.blocks_for(bindings);
+    if (launch.blocks == 0) continue;
     alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters{};
     launch.parameters.write(parameters.data(), bindings);
     const Kernel& kernel = launch.kernel;

@@ -42,19 +42,25 @@ bool run_bench(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
   const Context context = checked_context(options);
   GpuMachine machine(context);
-  Results results(options.json, {name_column(problems),
-                                 {"us", "us", 10},
-                                 {"tops", "TOP/s", 8},
-                                 {"source", "source", -7},
-                                 {"config", "config", -1}});
+  std::vector<Column> columns{name_column(problems),
+                              {"us", "us", 10},
+                              {"tops", "TOP/s", 8},
+                              {"source", "source", -7},
+                              {"config", "config", -1}};
+  if (std::any_of(problems.begin(), problems.end(),
+                  [](const NamedProblem& each) { return std::holds_alternative<SparseConv>(each.problem); }))
+    columns.insert(columns.begin() + 3, {"map_us", "map us", 9});
+  Results results(options.json, columns);
   return for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
     const Subjects subjects(options, context.state(), named.problem);
     Stopwatch stopwatch(machine, named.problem);
+    const std::optional<double> map_us = stopwatch.map_time_us({options.warmup, options.brief});
     for (std::size_t i = 0; i < subjects.configs.size(); ++i) {
       progress.show(i, subjects.configs.size());
       Json row = row_for(named);
       row.update({{"config", name_of(subjects.configs[i])}, {"source", subjects.source}});
       put_time(row, named.problem, stopwatch.time_us(subjects.recipes[i], {options.warmup, options.brief}));
+      if (map_us) row["map_us"] = rounded_us(*map_us);
       row["workspace_bytes"] = subjects.recipes[i].workspace_bytes;
       results.print(row);
     }

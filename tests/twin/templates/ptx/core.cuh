@@ -43,9 +43,27 @@ void store_shared(u32 address, Bits<Bytes> bits) {
   __builtin_memcpy(twin::shared_memory(address, Bytes), &bits, Bytes);
 }
 
+template <class T, class Change>
+T change_global(u64 address, Change change) {
+  T& place = *static_cast<T*>(twin::global_memory(address, sizeof(T), sizeof(T)));
+  const T before = place;
+  place = change(before);
+  return before;
+}
+
+inline void atomic_add(u64 address, u32 value) {
+  change_global<u32>(address, [&](u32 before) { return before + value; });
+}
+inline u32 atomic_min(u64 address, u32 value) {
+  return change_global<u32>(address, [&](u32 before) { return min_of(before, value); });
+}
+inline u64 atomic_replace(u64 address, u64 expected, u64 value) {
+  return change_global<u64>(address, [&](u64 before) { return before == expected ? value : before; });
+}
+
 inline void prefetch_to_l2(u64 /*address*/) {}
 
-template <int Bytes>
+template <int Bytes, bool Reused = false>
 void copy_async(u32 to, u64 from, int valid_bytes) {
   twin::copy_async(to, from, Bytes, valid_bytes);
 }

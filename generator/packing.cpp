@@ -1,0 +1,32 @@
+#include "generator/packing.hpp"
+
+#include <cstddef>
+
+#include "templates/spec/pack.cuh"
+
+namespace tilewright {
+
+Launch fence_launch() {
+  return {.kernel = {"fence", "extern \"C\" __global__ void fence(int) {}\n"},
+          .threads = warp_threads,
+          .parameters = ParameterBlock(0),
+          .starts_early = false};
+}
+
+Recipe recipe_of(Packing packing) {
+  packing.outline.launch_bounds = std::to_string(pack_threads);
+  packing.outline.parameter_type = "PackParameters";
+  ParameterBlock parameters(PackParameters{});
+  parameters.put_pointer(offsetof(PackParameters, from), {Slot::input});
+  parameters.put_pointer(offsetof(PackParameters, to), {Slot::output});
+  const Launch pack{.kernel = write_kernel(packing.outline),
+                    .blocks = u32(packing.blocks),
+                    .threads = pack_threads,
+                    .shared_bytes = packing.shared_bytes,
+                    .parameters = parameters};
+  return {.buffers = {{Slot::input, "weights", packing.stated_bytes, bytes_of(packing.type)},
+                      {Slot::output, "packed", packing.packed_bytes, word_bytes}},
+          .launches = {pack, fence_launch()}};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,23 @@
+// The frame of a recipe that prepares, once, what many runs read: packed weights or a map.
+#pragma once
+
+#include "generator/source.hpp"
+
+namespace tilewright {
+
+/// Ends such a recipe. Kernels read its result before they wait for their predecessor, which therefore must not be
+/// the kernel that writes it.
+Launch fence_launch();
+
+struct Packing {
+  KernelOutline outline;  // Its launch bounds and parameter type are filled in.
+  i64 blocks;
+  int shared_bytes = 0;
+  Type type;
+  i64 stated_bytes, packed_bytes;
+};
+
+/// Reads the `input` slot and writes the `output` slot.
+Recipe recipe_of(Packing packing);
+
+}  // namespace tilewright

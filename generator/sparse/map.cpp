@@ -1,0 +1,157 @@
+#include "generator/sparse/map.hpp"
+
+#include <cstddef>
+
+#include "generator/names.hpp"
+#include "generator/packing.hpp"
+#include "generator/sparse/problem.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr u32 clearing_rows = 256;  // For each block, whose threads then clear about two words each.
+
+struct Step {
+  const char* entry;
+  const char* header;
+  const char* call;
+  Scale scale;
+  u32 blocks = 1;
+  int threads = map_threads;
+  int shared_bytes = 0;
+  bool needs_filter = false;  // And the kind. The others are compiled once for a volume.
+  int pass = 0;
+};
+
+std::vector<Step> steps_for(const MapSpec& spec) {
+  const int volume = spec.filter.volume();
+  const Scale each_input{Per::input_row, map_threads};
+  const auto on_cloud = [&](const char* entry, const char* call) {
+    return Step{entry, "map/coordinates.cuh", call, each_input, 1, map_threads, scan_shared_bytes, true};
+  };
+  const auto sorting = [](const char* entry, const char* call, int pass) {
+    return Step{entry, "map/sort.cuh", call, {Per::row, sort_block_rows}, 1, map_threads, rank_shared_bytes, false,
+                pass};
+  };
+  const Per larger = spec.kind == MapKind::downsample ? Per::input_row : Per::row;
+  std::vector<Step> steps{{"map_start",
+                           "map/step.cuh",
+                           "start_map<Kernel>(parameters);",
+                           {larger, clearing_rows},
+                           1,
+                           map_threads,
+                           0,
+                           true}};
+  if (spec.kind <= MapKind::downsample)
+    steps.push_back(on_cloud("map_insert", "CloudStep<Kernel>(parameters).insert();"));
+  if (spec.kind == MapKind::downsample) {
+    steps.push_back(on_cloud("map_count_outputs", "CloudStep<Kernel>(parameters).count_outputs();"));
+    steps.push_back(on_cloud("map_write_outputs", "CloudStep<Kernel>(parameters).write_outputs();"));
+  }
+  if (spec.kind == MapKind::transposed) {
+    steps.push_back(
+        {"map_invert", "map/table.cuh", "invert_table<Kernel>(parameters);", each_input, u32(table_pitch_of(volume))});
+  }
+  steps.push_back({"map_table",
+                   "map/table.cuh",
+                   "Tabulation<Kernel>(parameters).run();",
+                   {Per::row, table_block_rows},
+                   1,
+                   table_threads,
+                   table_block_rows * (volume | 1) * 4,
+                   true});
+  steps.push_back(sorting("map_keys", "MapSort<Kernel>(parameters).make_keys();", 0));
+  for (int pass = 0; pass < sort_passes_of(volume); ++pass)
+    steps.push_back(sorting("map_sort", "MapSort<Kernel>(parameters).run_pass(parameters.pass);", pass));
+  steps.push_back({"map_planes",
+                   "map/tiles.cuh",
+                   "write_planes<Kernel>(parameters);",
+                   {Per::row, common_tile_multiple},
+                   common_tile_multiple / table_threads,
+                   table_threads});
+  steps.push_back({"map_tiles",
+                   "map/tiles.cuh",
+                   "list_tiles<Kernel>(parameters);",
+                   {Per::row, list_block_tiles * mask_rows},
+                   tile_sizes,
+                   map_threads,
+                   rank_shared_bytes});
+  return steps;
+}
+
+Launch launch_of(const Step& step, const MapSpec& spec) {
+  ParameterBlock parameters(MapParameters{0, 0, 0, 0, {}, step.pass});
+  parameters.put_pointer(offsetof(MapParameters, map), {Slot::map});
+  parameters.put_pointer(offsetof(MapParameters, source), {Slot::input});
+  parameters.put_extents(offsetof(MapParameters, extents));
+  if (spec.kind == MapKind::transposed) {
+    parameters.put_pointer(offsetof(MapParameters, count), {Slot::input, offsetof(MapHeader, input_rows)});
+    parameters.put_pointer(offsetof(MapParameters, input_count), {Slot::input, offsetof(MapHeader, rows)});
+  } else {
+    parameters.put_pointer(offsetof(MapParameters, count), {Slot::count});
+    if (spec.kind != MapKind::table) parameters.put_pointer(offsetof(MapParameters, input_count), {Slot::count});
+  }
+  std::vector<std::string> constants{
+      fmt::format("MapKind kind = MapKind::{}", name_of(step.needs_filter ? spec.kind : MapKind::table)),
+      fmt::format("int volume = {}", spec.filter.volume())};
+  if (step.needs_filter) {
+    constants.push_back("SparseFilter filter" + to_source(spec.filter));
+    constants.push_back(fmt::format("bool torchsparse = {}", spec.torchsparse_order));
+  }
+  return {.kernel = write_kernel({.entry = step.entry,
+                                  .header = step.header,
+                                  .constants = constants,
+                                  .launch_bounds = std::to_string(step.threads),
+                                  .parameter_type = "MapParameters",
+                                  .body = step.call}),
+          .blocks = step.blocks,
+          .scale = step.scale,
+          .threads = step.threads,
+          .shared_bytes = step.shared_bytes,
+          .parameters = parameters};
+}
+
+}  // namespace
+
+std::vector<MapSpec> maps_for(const SparseConv& conv) {
+  const SparseFilter filter = filter_of(conv);
+  std::vector<MapSpec> specs{{is_strided(filter) ? MapKind::downsample : MapKind::submanifold, filter}};
+  if (conv.transposed) specs.push_back({MapKind::transposed, filter});
+  return specs;
+}
+
+Recipe map_recipe(const MapSpec& spec) {
+  const bool table = spec.kind == MapKind::table;
+  Recipe recipe{.buffers = {{Slot::input, table ? "the table" : "the coordinates' data",
+                             table ? 4 * spec.filter.volume() : spec.filter.coordinate_bytes(), 4,
+                             table ? Per::row : Per::input_row},
+                            {Slot::map, "the allocator's memory", sizeof(MapHeader), word_bytes}},
+                .launches = {}};
+  for (const Step& step : steps_for(spec)) recipe.launches.push_back(launch_of(step, spec));
+  recipe.launches.push_back(fence_launch());
+  return recipe;
+}
+
+ScratchLayout layout_of(const MapSpec& spec, const Extents& extents) {
+  return {spec.kind, spec.filter.volume(), extents};
+}
+
+std::optional<std::string> fault_in(const MapHeader& header, const Extents& extents) {
+  if (header.rows >= 0) return std::nullopt;
+  const auto row = [&](MapFault fault) { return header.faulty_rows[int(fault)]; };
+  if (row(MapFault::count) != absent)
+    return "the count of rows is above the capacity, or negative, as it is when the map that gave it has a fault";
+  if (row(MapFault::range) != absent) {
+    return fmt::format("row {} is, or has an output, outside the supported range: batch 0 to {}, coordinates {} to {}",
+                       row(MapFault::range), batch_limit - 1, -coordinate_limit, coordinate_limit - 1);
+  }
+  if (row(MapFault::duplicate) != absent)
+    return fmt::format("row {} has the same coordinates as a later row", row(MapFault::duplicate));
+  if (row(MapFault::entry) != absent) {
+    return fmt::format("row {} of the table has an entry that is neither -1 nor below input_rows={}",
+                       row(MapFault::entry), extents.input_rows);
+  }
+  return fmt::format("the output has more rows than the capacity of {}", extents.rows);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,30 @@
+// Building a sparse map. One recipe serves clouds of every size.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "generator/recipe.hpp"
+#include "tilewright/problem.hpp"
+
+namespace tilewright {
+
+struct MapSpec {
+  MapKind kind;
+  SparseFilter filter;
+  bool torchsparse_order = false;  // Of the caller's table.
+};
+
+/// The layer's map, after the one that it is the transpose of.
+std::vector<MapSpec> maps_for(const SparseConv& conv);
+
+/// Fills the `map` slot from the `input` slot: coordinates, a table, or the map to transpose. The `count` slot may be
+/// null.
+Recipe map_recipe(const MapSpec& spec);
+
+ScratchLayout layout_of(const MapSpec& spec, const Extents& extents);
+
+/// What went wrong, if anything did.
+std::optional<std::string> fault_in(const MapHeader& header, const Extents& extents);
+
+}  // namespace tilewright

@@ -1,0 +1,48 @@
+// What a SparseConv means: its rules, its canonical form, and the GEMM that it amounts to.
+#pragma once
+
+#include <optional>
+
+#include "generator/epilogue.hpp"
+#include "templates/spec/sparse.cuh"
+#include "tilewright/problem.hpp"
+
+namespace tilewright {
+
+/// Throws InputError.
+SparseConv canonical_form(const SparseConv& conv);
+
+/// With the cloud's size and density rounded, as a cache keys them.
+SparseConv key_form(SparseConv conv);
+
+/// Each of three axes' value, with `fill` for the first if there are only two. Throws InputError unless the values
+/// suit that many `axes` and lie in [least, most].
+std::array<int, 3> values_along(const Axes& values, int axes, const char* name, int fill, i64 least, i64 most);
+
+/// Throws InputError.
+SparseFilter filter_of(const Axes& filter, const Axes& stride, const std::optional<Axes>& pad, int axes);
+SparseFilter filter_of(const SparseConv& conv);
+
+bool is_strided(const SparseFilter& filter);
+
+/// The window in which `neighbours` are counted: the filter's or, for a strided layer, three cells a side.
+SparseFilter neighbourhood_of(const SparseConv& conv);
+
+SparseGeometry geometry_of(const SparseConv& conv);
+EpilogueProblem epilogue_problem(const SparseConv& conv);
+EpilogueSpec epilogue_spec(const SparseConv& conv);
+
+/// What the layer's map is likely to look like.
+struct MapEstimate {
+  double input_rows, rows, pairs;
+  int volume;
+
+  /// Of an average tile.
+  [[nodiscard]] double live_offsets(int tile_rows) const;
+};
+MapEstimate estimate_map(const SparseConv& conv);
+
+double operation_count(const SparseConv& conv);
+std::optional<double> distance_between(const SparseConv& a, const SparseConv& b);
+
+}  // namespace tilewright

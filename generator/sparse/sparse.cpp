@@ -1,0 +1,110 @@
+// A sparse convolution is one launch, of either family, whose grid follows its map's size at run time.
+#include "generator/sparse/sparse.hpp"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "generator/names.hpp"
+#include "generator/packing.hpp"
+#include "generator/sparse/families.hpp"
+#include "generator/warp.hpp"
+#include "templates/spec/pack.cuh"
+
+namespace tilewright {
+namespace {
+
+auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, GatherConfig>(config, visit); }
+
+Rejection reject_config(const Config& config, const SparseCase& in) {
+  if (!is_one_of<WarpConfig, GatherConfig>(config)) return "is not a sparse convolution's";
+  if (config != Config{config.kernel}) return "cannot split, repack or specialize a sparse convolution";
+  return with_kernel(config, [&](const auto& kernel) { return reject_kernel(kernel, in); });
+}
+
+Launch launch_of(const SparseKernel& kernel, const SparseCase& in) {
+  ParameterBlock parameters(SparseParameters{0, 0, 0, {}, kernel.row_blocks, {}});
+  parameters.put_pointer(offsetof(SparseParameters, input), {Slot::input});
+  parameters.put_pointer(offsetof(SparseParameters, weights), {Slot::weights});
+  parameters.put_pointer(offsetof(SparseParameters, map), {Slot::map});
+  parameters.put_extents(offsetof(SparseParameters, extents));
+  bind_epilogue(parameters, offsetof(SparseParameters, epilogue), {Slot::output});
+  return {.kernel = write_kernel({.entry = kernel.entry,
+                                  .header = kernel.header,
+                                  .constants = {"SparseGeometry geometry" + to_source(in.geometry), kernel.spec},
+                                  .definitions = kernel.definitions,
+                                  .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
+                                  .parameter_type = "SparseParameters",
+                                  .maps_type = kernel.maps.empty() ? "" : "TensorMaps<1>",
+                                  .body = kernel.call}),
+          .blocks = u32(kernel.blocks),
+          .scale = {Per::row, u32(kernel.rows)},
+          .threads = kernel.threads,
+          .shared_bytes = kernel.shared_bytes,
+          .parameters = parameters,
+          .maps = kernel.maps,
+          .starts_early = kernel.starts_early};
+}
+
+}  // namespace
+
+SparseCase::SparseCase(const SparseConv& conv, const Device& gpu)
+    : device(gpu),
+      math(conv.math),
+      geometry(geometry_of(conv)),
+      epilogue(epilogue_spec(conv)),
+      map(estimate_map(key_form(conv))),
+      read_bytes(map.input_rows * geometry.row_bytes + double(geometry.packed_weights_bytes)),
+      written_bytes(map.rows * geometry.k * bytes_of(epilogue.out)) {
+  if (conv.residual) read_bytes += written_bytes;
+}
+
+Rejection reject_config(const SparseConv& conv, const Config& config, const Target& target) {
+  return reject_config(config, SparseCase(conv, target.device));
+}
+
+std::vector<Candidate> candidates_for(const SparseConv& conv, const Target& target) {
+  const SparseCase in(conv, target.device);
+  std::vector<Config> configs = gather_configs(in);
+  for (const WarpConfig& kernel : warp_configs()) {
+    if (serves(kernel.instruction, conv.type, conv.math, target.device)) configs.push_back({kernel});
+  }
+  std::vector<Candidate> candidates;
+  for (const Config& config : configs) {
+    if (!reject_config(config, in))
+      candidates.push_back({config, with_kernel(config, [&](const auto& kernel) { return time_us(kernel, in); })});
+  }
+  return candidates;
+}
+
+Recipe recipe_for(const SparseConv& conv, const Config& config, const Target& target) {
+  const SparseCase in(conv, target.device);
+  const int out_align = std::max(conv.align, bytes_of(in.epilogue.out));
+  const i64 row_bytes = packed_bytes(in.epilogue.out, conv.k);
+  Recipe recipe{.buffers = {{Slot::input, "x", in.geometry.row_bytes, in.geometry.pointer_align_bytes, Per::input_row},
+                            {Slot::weights, "weights", in.geometry.packed_weights_bytes, word_bytes},
+                            {Slot::output, "y", row_bytes, out_align, Per::row}},
+                .launches = {launch_of(
+                    with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in)}};
+  if (conv.residual) recipe.buffers.push_back({Slot::residual, "residual", row_bytes, out_align, Per::row});
+  if (conv.bias) recipe.buffers.push_back({Slot::bias, "bias", row_bytes, out_align});
+  return recipe;
+}
+
+Recipe packing_for(const SparseConv& conv, WeightLayout layout) {
+  SparseGeometry geometry = geometry_of(conv);
+  geometry.pointer_align_bytes = word_bytes;
+  // Packing depends on the filter's sizes alone.
+  const SparseFilter filter = filter_of(conv.filter, 1, 0, filter_of(conv).axes);
+  return recipe_of({.outline = {.entry = "sparse_pack",
+                                .header = "sparse/pack.cuh",
+                                .constants = {"SparseGeometry geometry" + to_source(geometry),
+                                              "SparseFilter filter" + to_source(filter), layout_constant(layout),
+                                              fmt::format("bool rounds_to_tf32 = {}", conv.math == Math::tf32)},
+                                .body = "pack_sparse_weights<Kernel>(parameters);"},
+                    .blocks = ceil_div(geometry.packed_weights_bytes / bytes_of(conv.type), pack_threads),
+                    .type = conv.type,
+                    .stated_bytes = geometry.volume * conv.k * geometry.row_bytes,
+                    .packed_bytes = geometry.packed_weights_bytes});
+}
+
+}  // namespace tilewright

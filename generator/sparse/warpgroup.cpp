@@ -1,0 +1,137 @@
+// Sparse convolution in the `warpgroup` family: its tiles, its rules, its cost and its launch.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "generator/source.hpp"
+#include "generator/sparse/families.hpp"
+#include "generator/weight_map.hpp"
+
+namespace tilewright {
+namespace {
+
+constexpr int least_stages = 3;
+constexpr int most_stages = 12;
+constexpr int widths[] = {16, 24, 32, 48, 64, 96, 128, 160, 192, 256};
+
+// Each is taken in every width.
+// clang-format off
+constexpr GatherTile tiles[] = {
+    {256, 0, 4, 1},    {256, 0, 4, 2},    {256, 0, 2, 2},    {256, 0, 2, 4},   {192, 0, 3, 1},   {192, 0, 3, 2},
+    {128, 0, 2, 1},    {128, 0, 2, 2},    {128, 0, 2, 4},
+    {128, 0, 1, 1, 2}, {128, 0, 1, 2, 2}, {128, 0, 2, 1, 2}, {64, 0, 1, 1, 2}, {64, 0, 1, 2, 2}, {64, 0, 1, 1, 3},
+};
+// clang-format on
+
+GatherSpec spec_with(int stages, const GatherTile& tile, const SparseCase& in) {
+  return GatherSpec({.geometry = in.geometry,
+                     .tile_m = tile.m,
+                     .tile_n = tile.n,
+                     .consumers = tile.consumers,
+                     .producers = tile.producers,
+                     .blocks_per_sm = tile.blocks_per_sm,
+                     .stages = stages,
+                     .epilogue = in.epilogue});
+}
+
+/// With as many stages as fit and producers can share evenly. The result may still need too much shared memory.
+GatherSpec gather_spec(const GatherConfig& kernel, const SparseCase& in) {
+  const GatherTile& tile = kernel.tile;
+  const int fixed_bytes = spec_with(0, tile, in).shared_bytes;
+  const int fitting = (shared_bytes_for(in.device, tile.blocks_per_sm) - fixed_bytes) /
+                      (spec_with(1, tile, in).shared_bytes - fixed_bytes);
+  return spec_with(
+      std::clamp(fitting / tile.producers * tile.producers, round_up(least_stages, tile.producers), most_stages), tile,
+      in);
+}
+
+int row_blocks(const GatherSpec& spec, const Device& device) {
+  return std::max(device.sm_count * spec.blocks_per_sm / spec.col_tiles, 1);
+}
+
+/// `sharing` blocks run on the SM.
+double stage_cycles(const GatherSpec& spec, const MapEstimate& map, double sharing) {
+  const SparseGeometry& g = spec.geometry;
+  const double live = std::max(map.live_offsets(spec.tile_m), 1.0);
+  const double worked = spec.skips ? std::max(map.live_offsets(spec.consumer_rows), 1.0) / live : 1;
+  const double slab_cycles = spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
+  const double weight_rows = spec.tile_n * (spec.whole_stages ? 1 : spec.few_weights ? 0.5 : 2);
+  const double requests = spec.tile_m * map.live_offsets(0) / live *
+                              (spec.whole_stages ? 1 : 0.5 + double(wgmma_stage_bytes) / g.offset_bytes) +
+                          weight_rows * tuning.gather_weight_share;
+  const double copies = (spec.tile_m * (spec.async ? double(word_bytes) / g.align_bytes : tuning.gather_staged_factor) +
+                         (spec.whole_stages ? 0 : spec.tile_n)) *
+                        spec.stage_words / warpgroup_threads;
+  return blend({sharing * slab_cycles * spec.tile_m / slab_rows * tuning.gather_math_factor,
+                sharing * requests * tuning.gather_request_cycles,
+                (tuning.gather_stage_cycles + copies * tuning.gather_copy_cycles) / spec.producers,
+                tuning.gather_multiply_cycles + slab_cycles * spec.slabs,
+                tuning.gather_latency_cycles / (spec.stages - 1)});
+}
+
+}  // namespace
+
+std::vector<Config> gather_configs(const SparseCase& in) {
+  std::vector<Config> configs;
+  int last_count = 0;
+  for (const int width : widths) {
+    // A wider tile is no use unless it covers the columns in fewer, and a narrow one only if it covers them all.
+    const int count = ceil_div(in.geometry.k, width);
+    if ((count > 1 && width < 32) || std::exchange(last_count, count) == count) continue;
+    for (GatherTile tile : tiles) {
+      tile.n = width;
+      configs.push_back({GatherConfig{tile}});
+    }
+  }
+  return configs;
+}
+
+Rejection reject_kernel(const GatherConfig& kernel, const SparseCase& in) {
+  GatherTile rows = kernel.tile;
+  rows.n = 0;
+  if (std::ranges::count(tiles, rows) == 0 || std::ranges::count(widths, kernel.tile.n) == 0)
+    return "is not one of this version's tiles";
+  if (in.device.architecture != 90) return "needs sm_90";
+  if (!in.geometry.k_major_weights) return "would round f32 to tf32";
+  const GatherSpec spec = gather_spec(kernel, in);
+  if (!spec.fits_registers) return "needs more registers than it has";
+  return reject_shared_bytes(spec.shared_bytes, shared_bytes_for(in.device, spec.blocks_per_sm));
+}
+
+double time_us(const GatherConfig& kernel, const SparseCase& in) {
+  const GatherSpec spec = gather_spec(kernel, in);
+  const double rounds = std::ceil(in.map.rows / spec.tile_m) / row_blocks(spec, in.device);
+  const double sharing = std::clamp(rounds * spec.blocks_per_sm, 1.0, double(spec.blocks_per_sm));
+  const double store = tuning.gather_tile_cycles + sharing * spec.tile_m * spec.tile_n * tuning.gather_store_cycles;
+  const auto tile_cycles = [&](double offsets, double blocks) {
+    return (offsets * in.geometry.offset_bytes / wgmma_stage_bytes + 0.4) * stage_cycles(spec, in.map, blocks) + store;
+  };
+  // The deal leaves some blocks more than their share, and the heaviest tile may have every offset.
+  const double live = std::max(in.map.live_offsets(spec.tile_m), 1.0);
+  const double cycles = blend(
+      {(rounds + tuning.gather_extra_tiles) * tile_cycles(live, sharing),
+       tuning.gather_heaviest_share * tile_cycles(std::min<double>(in.map.volume, 4 * live), std::sqrt(sharing))});
+  return tuning.gather_start_us +
+         blend({cycles_us(cycles, in.device), dram_us(in.read_bytes + in.written_bytes, in.device)});
+}
+
+SparseKernel describe_kernel(const GatherConfig& kernel, const SparseCase& in) {
+  const GatherSpec spec = gather_spec(kernel, in);
+  const int hands = row_blocks(spec, in.device);
+  const SparseGeometry& g = in.geometry;
+  return {.entry = "sparse_warpgroup",
+          .header = "sparse/warpgroup.cuh",
+          .spec = "GatherSpec spec" + to_source(spec),
+          .definitions = wgmma_definition(in.geometry.type, spec.tile_n,
+                                          spec.loads_fragments ? std::nullopt : std::optional(true), true),
+          .call = "WarpgroupSparse<Kernel, Wgmma>(parameters, maps).run();",
+          .blocks = hands * spec.col_tiles,
+          .rows = hands * spec.max_jobs * spec.tile_m,
+          .threads = spec.threads,
+          .blocks_per_sm = spec.blocks_per_sm,
+          .shared_bytes = spec.shared_bytes,
+          .row_blocks = u32(hands),
+          .maps = {weight_map({0, g.packed_rows, g.depth_bytes}, spec.column_run, spec.tile_n, wgmma_stage_bytes)}};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,25 @@
+// How TMA loads a tile of packed weights so that each lane's sums come out as long runs of neighbouring columns.
+#pragma once
+
+#include "generator/recipe.hpp"
+
+namespace tilewright {
+
+/// A matrix [column][depth] in the `weights` slot. `cols` is a multiple of 4 * run.
+struct PackedMatrix {
+  i64 offset_bytes, cols, depth_bytes;
+};
+
+/// The matrix with its columns split into the bits that permuted_column() exchanges. See load_permuted_box().
+inline TensorMapRecipe weight_map(PackedMatrix matrix, int run, int tile_n, int panel_bytes) {
+  const i64 pitch = matrix.depth_bytes;
+  return {.base = {Slot::weights, matrix.offset_bytes},
+          .dimensions = {{pitch, 1, panel_bytes},
+                         {2, pitch, 2},
+                         {4, run * pitch, 4},
+                         {run / 2, 2 * pitch, run / 2},
+                         {matrix.cols / (4 * run), 4 * pitch * run, tile_n / (4 * run)}},
+          .swizzle_bytes = panel_bytes};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,78 @@
+// A sparse map says which input row each output row reads at each filter offset. It is built on the GPU, once for
+// all the layers that share a cloud and a geometry. A Context makes it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "tilewright/problem.hpp"
+#include "tilewright/stream.hpp"
+
+namespace tilewright {
+
+/// A cloud in device memory: distinct rows of (batch, x, y, z), or (batch, x, y). A batch is 0 to 2046, and a
+/// coordinate -131072 to 131071.
+struct Coordinates {
+  const std::int32_t* data = nullptr;
+  std::int64_t rows = 0;                ///< With `count`, the most that there can be.
+  const std::int32_t* count = nullptr;  ///< The number of rows, if it is in device memory.
+  int axes = 3;
+  /// The size of the grid. If given, downsample() drops outputs outside those of a dense convolution of that grid.
+  std::optional<Axes> grid{};
+};
+
+/// The caller's own map in device memory: [rows][volume] input rows, with -1 for an absent one.
+struct NeighbourTable {
+  const std::int32_t* data = nullptr;
+  std::int64_t rows = 0;
+  const std::int32_t* count = nullptr;  ///< As in Coordinates.
+  std::int64_t input_rows = 0;
+  bool torchsparse_order = false;  ///< Of the offsets: see WeightLayout::torchsparse.
+};
+
+/// Gives 16-byte aligned device memory, which the last copy of the pointer frees.
+using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
+struct MapOptions {
+  Axes filter = 3;
+  Axes stride = 1;
+  std::optional<Axes> pad{};  ///< (filter - 1) / 2 if left out.
+  /// The most rows that downsample() may give. If left out: all that there could be or, where the input has a
+  /// `count`, as many as the input can have.
+  std::optional<std::int64_t> capacity{};
+  Allocator allocate{};  ///< The driver's own is slow for a map that is made anew for each frame.
+};
+
+/// Cheap to copy. Its memory goes with the last copy, which must outlive the runs and CUDA graphs that use it.
+///
+/// Making one waits for it, and throws InputError for duplicate coordinates, coordinates or table entries out of
+/// range, or too many rows. Under stream capture it cannot wait, and neither does rebuild(): a fault then leaves the
+/// map and all that derive from it without rows, and rows() reports it.
+class SparseMap {
+ public:
+  struct State;
+  explicit SparseMap(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  /// The map that leads from this one's outputs back to its inputs.
+  [[nodiscard]] SparseMap transposed(Stream stream = nullptr) const;
+
+  /// Builds the map again from what its source and `count` hold by then. Never allocates or waits. A transposed map
+  /// is rebuilt after its original.
+  void rebuild(Stream stream = nullptr) const;
+
+  /// Waits for `stream`, and gives the number of output rows. Throws InputError after a fault.
+  [[nodiscard]] std::int64_t rows(Stream stream = nullptr) const;
+
+  /// The cloud of the output rows. Its `rows` is what a layer's output needs room for.
+  [[nodiscard]] Coordinates output_coordinates() const;
+
+  [[nodiscard]] const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,129 @@
+// The steps that make a map's table [row][offset], in the caller's order of rows, with each row's mask and a
+// sample of how often each offset occurs.
+#pragma once
+
+#include "templates/map/coordinates.cuh"
+
+namespace tilewright {
+
+/// Writes the table of a transposed map, with a thread for each entry of the original's.
+template <class K>
+TW_DEVICE void invert_table(const MapParameters& parameters) {
+  constexpr u32 pitch = table_pitch_of(K::volume);
+  const MapStep<K> step(parameters);
+  const GlobalArray original{parameters.source + MapLayout(K::volume, parameters.extents.input_rows).end};
+  const u64 entry = u64{blockIdx.x} * map_threads + threadIdx.x;
+  const u32 row = original.get(entry, entry / pitch < step.input_rows(), absent);
+  step.array(step.layout.table).set(u64{row} * pitch + entry % pitch, u32(entry / pitch), row < step.rows());
+}
+
+/// A block makes its rows in shared memory, from whatever the map's kind starts with.
+template <class K>
+class Tabulation : CloudStep<K> {
+  static constexpr u32 volume = K::volume;
+  static constexpr u32 counted_blocks = 16;  // One in so many. All add to one line, which takes them in turn.
+  static constexpr u32 pitch = table_pitch_of(K::volume);
+
+ public:
+  TW_DEVICE explicit Tabulation(const MapParameters& parameters)
+      : CloudStep<K>(parameters), source_{parameters.source} {}
+
+  TW_DEVICE void run() const {
+    if (rows_ <= 0) return;
+    if constexpr (K::kind <= MapKind::downsample) {
+      look_up_windows();
+    } else {
+      read_table();
+    }
+    __syncthreads();
+    const GlobalArray table = this->array(this->layout.table);
+#pragma unroll 1
+    for (u32 entry = 4 * threadIdx.x; entry < rows_ * pitch; entry += 4 * table_threads) {
+      Word four;
+#pragma unroll
+      for (u32 i = 0; i < 4; ++i)
+        four.reg[i] = entry % pitch + i < volume ? tile(entry / pitch).get(entry % pitch + i) : absent;
+      store_global(table.at(u64{first_} * pitch + entry), four);
+    }
+    if (threadIdx.x < table_block_rows) write_masks();
+  }
+
+ private:
+  /// An odd pitch keeps the rows on different banks.
+  static TW_DEVICE SharedArray tile(u32 row) { return {shared_base() + 4 * row * (volume | 1)}; }
+
+  /// The threads that share a row take turns along x.
+  TW_DEVICE void look_up_windows() const {
+    constexpr SparseFilter f = K::filter;
+    constexpr int slots_along = f.z.size / 2 + 1;
+    constexpr int slots = f.y.size * slots_along;
+    constexpr int together = ceil_div(slots, ceil_div(slots, 6));
+    const int row = int(threadIdx.x % table_block_rows);
+    if (row >= rows_) return;
+    const Cell output = this->outputs().get(first_ + row);
+    if (!output.in_range()) return;
+    const int first_z = output.z * f.z.stride - f.z.pad;
+#pragma unroll 1
+    for (int x = int(threadIdx.x / table_block_rows); x < f.x.size; x += table_threads / table_block_rows) {
+#pragma unroll
+      for (int first = 0; first < slots; first += together) {
+        const auto slot = [&](int i) { return min_of(first + i, slots - 1); };
+        Cell cells[together];
+#pragma unroll
+        for (int i = 0; i < together; ++i) {
+          cells[i] = {output.batch, output.x * f.x.stride - f.x.pad + x,
+                      output.y * f.y.stride - f.y.pad + slot(i) / slots_along,
+                      (first_z & -2) + slot(i) % slots_along * 2};
+        }
+        Bits<8> found[together];
+        this->input_cells().find(cells, found);
+#pragma unroll
+        for (int i = 0; i < 2 * together; ++i) {
+          const u32 z = slot(i / 2) % slots_along * 2 + i % 2 - (first_z & 1);
+          if (z < f.z.size)
+            tile(row).set((x * f.y.size + slot(i / 2) / slots_along) * f.z.size + z, found[i / 2].reg[i % 2]);
+        }
+      }
+    }
+  }
+
+  TW_DEVICE void read_table() const {
+    constexpr SparseFilter f = K::filter;
+    constexpr bool own = K::kind == MapKind::transposed;
+    const GlobalArray from = own ? this->array(this->layout.table) : source_;
+    const u32 input_rows = this->input_rows();
+#pragma unroll 3
+    for (u32 entry = threadIdx.x; entry < rows_ * volume; entry += table_threads) {
+      const u32 row = first_ + entry / volume;
+      const int v = int(entry % volume);
+      const u32 input = from.get(u64{row} * (own ? pitch : volume) + (K::torchsparse ? f.torchsparse_offset(v) : v));
+      if (input != absent && input >= input_rows) this->report(MapFault::entry, row);
+      tile(entry / volume).set(v, input);
+    }
+  }
+
+  TW_DEVICE void write_masks() const {
+    const bool exists = int(threadIdx.x) < rows_;
+#pragma unroll
+    for (u32 word = 0; word < mask_words_of(volume); ++word) {
+      u32 mask = 0;
+#pragma unroll
+      for (u32 bit = 0; bit < min_of(volume - 32 * word, 32U); ++bit) {
+        mask |= u32(tile(threadIdx.x).get(32 * word + bit) != absent) << bit;
+      }
+      this->array(this->layout.row_masks).set(u64{first_ + threadIdx.x} * mask_words_of(volume) + word, mask, exists);
+#pragma unroll 1
+      for (u32 bit = 0; bit < 32 && blockIdx.x % counted_blocks == 0; ++bit) {
+        const u32 count = __popc(__ballot_sync(~0U, exists && (mask >> bit & 1) != 0));
+        if (bit == lane_index() && count != 0)
+          atomic_add(this->array(this->layout.offset_counts).at(32 * word + bit), count);
+      }
+    }
+  }
+
+  GlobalArray source_;
+  u32 first_ = blockIdx.x * table_block_rows;
+  int rows_ = min_of(int(this->rows() - first_), table_block_rows);
+};
+
+}  // namespace tilewright

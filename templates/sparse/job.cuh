@@ -1,0 +1,83 @@
+// A tile of a map, in shared memory: its number, a mask of the slabs that this block is to compute, how many live
+// offsets it has, and a byte for each of those.
+// `K::geometry` is the SparseGeometry.
+#pragma once
+
+#include "templates/parts/array.cuh"
+#include "templates/parts/word.cuh"
+#include "templates/spec/sparse.cuh"
+
+namespace tilewright {
+
+template <class K>
+TW_DEVICE MapLayout layout_of(const SparseParameters& parameters) {
+  return {K::geometry.volume, parameters.extents.rows};
+}
+
+template <class K>
+class Job {
+  static constexpr int tile_m = K::spec.tile_m;
+  static constexpr u32 offset_bytes = K::geometry.offset_bytes;
+
+ public:
+  TW_DEVICE explicit Job(u32 address) : head_{address} {}
+
+  /// One warp reads the `index`-th heaviest tile. Past the last, tile() is `absent`.
+  TW_DEVICE void load(const SparseParameters& parameters, u32 index, u32 slabs = ~0U) const {
+    constexpr int mask_words = mask_words_of(K::geometry.volume);
+    const MapLayout layout = layout_of<K>(parameters);
+    const GlobalArray record{parameters.map + layout.list(list_for(tile_m)) + index * layout.record_bytes};
+    const bool listed = index < ceil_div(parameters.extents.rows, tile_m);
+    const u32 tile = record.get(0, listed, absent);
+    u32 masks[mask_words];
+#pragma unroll
+    for (int word = 0; word < mask_words; ++word) masks[word] = record.get(1 + word, listed);
+    u32 count = 0;
+#pragma unroll
+    for (int word = 0; word < mask_words; ++word) {
+      if ((masks[word] >> lane_index() & 1) != 0)
+        store_shared(head_.at(3) + count + lanes_before(masks[word]), Bits<1>{32 * word + lane_index()});
+      count += __popc(masks[word]);
+    }
+    if (lane_index() < 3) head_.set(lane_index(), lane_index() == 0 ? tile : lane_index() == 1 ? slabs : count);
+  }
+
+  TW_DEVICE u32 tile() const { return head_.get(0); }
+  TW_DEVICE u32 slabs() const { return head_.get(1); }
+  TW_DEVICE u32 depth_bytes() const { return head_.get(2) * offset_bytes; }
+
+  /// The offset that a byte of the tile's depth belongs to.
+  TW_DEVICE u32 offset_at(u32 byte) const { return load_shared<1>(head_.at(3) + byte / offset_bytes).reg[0]; }
+
+  /// The same byte in the depth of the weights, which have all offsets. `absent` from the tile's `depth_bytes` on.
+  TW_DEVICE u32 weight_byte(u32 byte, u32 depth_bytes) const {
+    return byte < depth_bytes ? offset_at(byte) * offset_bytes + byte % offset_bytes : absent;
+  }
+
+ private:
+  SharedArray head_;
+};
+
+/// A word of input row `row`, at a byte of either depth.
+template <class K>
+TW_DEVICE Span input_word(u64 input, u32 row, u32 depth_byte, bool exists) {
+  constexpr SparseGeometry g = K::geometry;
+  const u32 byte = depth_byte / word_bytes % (g.offset_bytes / word_bytes) * word_bytes;
+  return {input + byte + i64{int(row)} * g.row_bytes,
+          g.row_bytes == g.offset_bytes ? word_bytes : min_of(g.row_bytes - int(byte), word_bytes),
+          exists && row != absent};
+}
+
+/// A word of packed weights, in either orientation. It is `more` rows of the packed matrix further down.
+template <class K>
+TW_DEVICE Span weight_word(u64 weights, u32 weight_byte, u32 col, u32 more) {
+  constexpr SparseGeometry g = K::geometry;
+  constexpr u64 element_bytes = bytes_of(g.type);
+  constexpr u64 col_bytes = g.k_major_weights ? g.packed_row_bytes : element_bytes;
+  const u32 byte = weight_byte == absent ? 0 : weight_byte;
+  const u64 depth = byte * (g.k_major_weights ? 1 : g.packed_row_bytes / element_bytes);
+  return {weights + depth + col * col_bytes + more * u64(g.packed_row_bytes), word_bytes,
+          weight_byte != absent && (g.k % K::spec.tile_n == 0 || col + (g.k_major_weights ? more : 0) < g.k)};
+}
+
+}  // namespace tilewright

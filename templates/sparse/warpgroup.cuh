@@ -1,0 +1,176 @@
+// Sparse convolution in the `warpgroup` family. A persistent block takes its share of the map's tiles; a Gatherer
+// fills its ring, and each consumer multiplies those stages in which its own rows have anything.
+#pragma once
+
+#include "templates/parts/fragment.cuh"
+#include "templates/parts/prefetch.cuh"
+#include "templates/ptx/wgmma.cuh"
+#include "templates/sparse/gather.cuh"
+#include "templates/sparse/output.cuh"
+#include "templates/warpgroup/descriptor.cuh"
+#include "templates/warpgroup/roles.cuh"
+#include "templates/warpgroup/sums.cuh"
+
+namespace tilewright {
+
+template <class K, class Wgmma>
+class WarpgroupSparse {
+  static constexpr GatherSpec spec = K::spec;
+  static constexpr u32 warps = spec.threads / warp_threads;
+  static constexpr int mask_words = mask_words_of(K::geometry.volume);
+  struct Store {
+    static constexpr StoreSpec value = spec.store;
+  };
+  using Memory = GatherMemory<K>;
+  using Sums = WarpgroupSums<float, spec.slabs, spec.tile_n, 1, false, spec.column_run>;
+  using Output = SparseOutput<K, Store, Sums>;
+
+ public:
+  TW_DEVICE WarpgroupSparse(const SparseParameters& parameters, const TensorMaps<1>& maps)
+      : parameters_(parameters), weight_map_(maps.map) {}
+
+  TW_DEVICE void run() const {
+    const int rows = int(GlobalArray{parameters_.map}.get(0));  // See MapHeader.
+    prefetch_share(parameters_.weights, u32(min_of<i64>(K::geometry.packed_weights_bytes, 8 << 20)), threadIdx.x,
+                   spec.threads);
+    // Most maps are full, and guessing so saves a wait for memory.
+    load_jobs(parameters_.extents.rows);
+    if (rows != int(parameters_.extents.rows)) load_jobs(max_of(rows, 0));
+    run_roles<K, false>(
+        [](u32 warp) { Memory::ring().initialize(Gatherer<K>::arrivals, 4 * spec.consumers, warps - 1 - warp, warps); },
+        [&](u32 consumer) { consume(consumer); },
+        [&](u32 warp) { Gatherer<K>(parameters_, weight_map_).run(warp / 4, warp % 4); });
+  }
+
+ private:
+  /// Tiles are dealt out heaviest first, and from the second round on backwards, which evens out the first. Those that
+  /// do not fill the last round are shared out by slabs.
+  TW_DEVICE void load_jobs(u32 rows) const {
+    constexpr u32 slabs = spec.tile_m / slab_rows;
+    const u32 hands = parameters_.row_blocks;
+    const u32 hand = blockIdx.x / spec.col_tiles % hands;
+    const u32 first = blockIdx.x / spec.col_tiles / hands * hands * spec.max_jobs;
+    const u32 tiles = ceil_div(rows, spec.tile_m);
+    __syncwarp();  // The lanes may be writing over their first guess.
+#pragma unroll 1
+    for (u32 job = threadIdx.x / warp_threads; job <= spec.max_jobs; job += warps) {
+      const u32 dealt = first + job * hands;
+      if (job == spec.max_jobs || dealt >= tiles) {
+        Memory::job(job).load(parameters_, absent);
+        continue;
+      }
+      const u32 turn = job == 0 ? hand : hands - 1 - hand;
+      u32 parts = 1;
+#pragma unroll
+      for (u32 more = 2; more <= slabs; ++more)
+        parts = slabs % more == 0 && (tiles - dealt) * more <= hands ? more : parts;
+      const u32 share = slabs / parts;
+      Memory::job(job).load(parameters_, dealt + turn / parts, ((1U << share) - 1) << turn % parts * share);
+    }
+  }
+
+  /// What a consumer needs to know of a job. It is loaded a job ahead.
+  struct Share {
+    bool any;
+    u32 masks;  // Each lane has one word of the masks of the consumer's rows.
+    typename Output::Rows rows;
+  };
+
+  TW_DEVICE Share share_of(Job<K> job, const Output& output, const Sums& sums, u32 own_row) const {
+    const u32 slabs = job.tile() == absent ? 0 : job.slabs() >> own_row / slab_rows & ((1U << spec.slabs) - 1);
+    const GlobalArray masks{parameters_.map + layout_of<K>(parameters_).masks};
+    return {slabs != 0,
+            masks.get(u64{(job.tile() * spec.tile_m + own_row) / mask_rows} * mask_words + lane_index(),
+                      spec.skips && slabs != 0 && lane_index() < spec.consumer_rows / mask_rows * mask_words),
+            output.rows_of(sums, job.tile() * spec.tile_m + own_row, slabs)};
+  }
+
+  /// A bit for each of the 32 stages from `first_byte` on: whether the consumer's rows have anything in it.
+  static TW_DEVICE u32 wanted_stages(Job<K> job, u32 first_byte, u32 depth_bytes, const Share& share) {
+    if constexpr (!spec.skips) return __ballot_sync(~0U, share.any);
+    const auto has = [&](u32 byte) {
+      const u32 v = job.offset_at(min_of(byte, depth_bytes - 1));
+      u32 mask = 0;
+#pragma unroll
+      for (int group = 0; group < spec.consumer_rows / mask_rows; ++group)
+        mask |= __shfl_sync(~0U, share.masks, group * mask_words + int(v / 32));
+      return mask >> v % 32 & 1;
+    };
+    const u32 byte = first_byte + lane_index() * wgmma_stage_bytes;
+    return __ballot_sync(~0U, (has(byte) | (spec.whole_stages ? 0 : has(byte + wgmma_stage_bytes - 1))) != 0);
+  }
+
+  TW_DEVICE void consume(u32 consumer) const {
+    const u32 own_row = consumer * spec.consumer_rows;
+    const Output output(parameters_, Memory::first_col(),
+                        shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes,
+                        shared_base() + spec.buffers_offset + threadIdx.x / warp_threads * row_buffer_bytes);
+    Sums sums;
+    Share next = share_of(Memory::job(0), output, sums, own_row);
+    follow_previous_kernel();
+    output.load_columns(threadIdx.x % warpgroup_threads);
+    if constexpr (spec.epilogue.bias) sync_named(1 + consumer, warpgroup_threads);
+    auto ring = Memory::ring();
+#pragma unroll 1
+    for (u32 index = 0; Memory::job(index).tile() != absent; ++index) {
+      const Job<K> job = Memory::job(index);
+      const Share share = next;
+      next = share_of(Memory::job(index + 1), output, sums, own_row);
+      output.prefetch(share.rows);
+#pragma unroll
+      for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i) sums.slabs[i % spec.slabs][i / spec.slabs] = 0;
+      const u32 depth_bytes = job.depth_bytes();
+      u32 wanted = 0;
+#pragma unroll 1
+      for (u32 byte = 0; byte < depth_bytes; byte += wgmma_stage_bytes, wanted /= 2, ring.next()) {
+        if (byte % (32 * wgmma_stage_bytes) == 0) wanted = wanted_stages(job, byte, depth_bytes, share);
+        ring.wait_until_full();
+        if (wanted % 2 != 0) multiply(sums, ring.slot(), own_row);
+        ring.release(ring.slot());
+      }
+      if (share.any) output.store(sums, share.rows);
+    }
+  }
+
+  /// It waits for its own wgmma, which frees the slot soonest. The other consumers keep the tensor cores busy.
+  static TW_DEVICE void multiply(Sums& sums, u32 slot, u32 own_row) {
+    using RowTile = typename Memory::RowTile;
+    constexpr int count = spec.slabs * spec.steps;
+    Word fragments[count];
+    if constexpr (spec.loads_fragments) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        fragments[i] = load_fragment<RowTile, 2, true, Side::first>(Memory::rows(slot),
+                                                                    own_row + threadIdx.x / warp_threads % 4 * 16,
+                                                                    i % spec.slabs * slab_rows, i / spec.slabs);
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * count; ++i) {
+        u32& reg = fragments[i / 4].reg[i % 4];
+        reg = pinned(K::geometry.type == Type::f32 ? round_to_tf32(reg) : reg);  // Complete before the group begins.
+      }
+    }
+    publish_to_async_units();  // cp.async wrote the stage as ordinary stores do.
+    begin_wgmma_group();
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const int step = i / spec.slabs;
+      const u64 weights = descriptor<typename Memory::WeightTile, true>(Memory::weights(slot), step);
+      const u32 rows = Memory::rows(slot) + (own_row + i % spec.slabs * slab_rows) * RowTile::pitch;
+      if constexpr (spec.loads_fragments) {
+        Wgmma::multiply(sums.slabs[i % spec.slabs], fragments[i], weights, true);
+      } else {
+        Wgmma::multiply(sums.slabs[i % spec.slabs], descriptor<RowTile, true>(rows, step), weights, true);
+      }
+    }
+    commit_wgmma_group();
+    wait_for_all_wgmma();
+#pragma unroll
+    for (auto& slab : sums.slabs) Wgmma::pin(slab);
+  }
+
+  const SparseParameters& parameters_;
+  const TensorMap* weight_map_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,112 @@
+// A sparse convolution as its kernels see it: a GEMM whose rows are a tile of a map's order, and whose depth is the
+// channels of that tile's live offsets, one after another.
+#pragma once
+
+#include "templates/spec/map.cuh"
+#include "templates/spec/warpgroup.cuh"
+
+namespace tilewright {
+
+struct SparseBasis {
+  Type type;
+  int volume, c, k;
+  bool k_major_weights;  // As tensor cores want them. Scalar cores are faster with columns contiguous.
+  int pointer_align_bytes;
+};
+
+struct SparseGeometry : SparseBasis {
+  constexpr explicit SparseGeometry(SparseBasis basis) : SparseBasis(basis) {}
+
+  int row_bytes = c * bytes_of(type);
+  int align_bytes = power_of_two_in(row_bytes, pointer_align_bytes);
+  int offset_bytes = round_up(row_bytes, word_bytes);  // Of depth.
+  int depth_bytes = volume * offset_bytes;
+
+  // Packed weights are a matrix [column][depth] or [depth][column], padded with zeros.
+  int packed_rows = k_major_weights ? round_up(k, 32) : depth_bytes / bytes_of(type);
+  int packed_row_bytes = k_major_weights ? depth_bytes : round_up(k * bytes_of(type), word_bytes);
+  i64 packed_weights_bytes = i64{packed_rows} * packed_row_bytes;
+
+  int job_bytes = 12 + round_up(volume, 4);  // See sparse/job.cuh.
+};
+
+struct SparseParameters {
+  u64 input, weights, map;
+  Extents extents;
+  u32 row_blocks;  // Of a persistent kernel: how many blocks deal out a run of tiles among themselves.
+  EpilogueArguments epilogue;
+};
+
+/// Of each warp, where output rows are ragged: see sparse/output.cuh.
+constexpr int row_buffer_bytes = 8 * warp_threads * 4;
+
+/// A `warp` kernel keeps its Job and the planes of its live offsets behind its own shared memory.
+constexpr int planes_shared_bytes(const SparseGeometry& g, int tile_m) {
+  return round_up(g.job_bytes, word_bytes) + g.volume * tile_m * 4;
+}
+
+struct GatherBasis {
+  SparseGeometry geometry;
+  int tile_m, tile_n, consumers, producers, blocks_per_sm, stages;
+  EpilogueSpec epilogue;
+};
+
+/// Sizes of the `warpgroup` kernel.
+struct GatherSpec : GatherBasis {
+  constexpr explicit GatherSpec(GatherBasis basis) : GatherBasis(basis) {}
+
+  int threads = (consumers + producers) * warpgroup_threads;
+  int consumer_rows = tile_m / consumers;
+  int slabs = consumer_rows / slab_rows;
+  int steps = wgmma_stage_bytes / wgmma_step_bytes;
+  int col_tiles = ceil_div(geometry.k, tile_n);
+  int max_jobs = 32;  // Of one block.
+
+  // A producer thread copies one word of depth, of four neighbouring rows in each slab. `sharers`
+  // neighbouring threads are always at the same offset, and so need the same row numbers.
+  int stage_words = wgmma_stage_bytes / word_bytes;
+  int sharers = power_of_two_in(geometry.offset_bytes / word_bytes, stage_words);
+  bool async = geometry.align_bytes >= 8;
+  // Where no stage straddles two offsets, TMA loads the weights. Otherwise few weights stay in L1.
+  bool whole_stages = geometry.offset_bytes % wgmma_stage_bytes == 0;
+  bool few_weights = geometry.packed_weights_bytes <= 32 << 10;
+  // Consumers can skip a stage only where it holds one offset or two.
+  bool skips = consumers > 1 && geometry.offset_bytes >= wgmma_stage_bytes;
+
+  int column_run = longest_run(epilogue.out, tile_n);
+  StoreSpec store{{.epilogue = epilogue,
+                   .threads = warpgroup_threads,
+                   .rows = consumer_rows,
+                   .cols = tile_n,
+                   .piece_rows = consumer_rows,
+                   .piece_cols = tile_n,
+                   .row_run = 1,
+                   .by_tma = false}};
+
+  // Rows pass through registers if they have to be rounded to tf32.
+  bool loads_fragments = geometry.type == Type::f32;
+  int producer_registers = async ? 56 : 80;
+  int consumer_registers = slabs * (tile_n / 2 + 6 + (loads_fragments ? 4 * steps : 0)) + 24;
+  int entry_registers = RegisterBudget(consumers, blocks_per_sm, 0, producers).entry;
+  RegisterBudget registers{consumers, blocks_per_sm,
+                           consumer_registers + 16 <= entry_registers ? entry_registers : producer_registers,
+                           producers};
+  // ptxas wants a single wgmma to fit in the registers that the kernel starts with.
+  bool fits_registers =
+      max_of(producer_registers, tile_n / 2 + 26) <= entry_registers && consumer_registers <= registers.consumer;
+
+  int rows_bytes = tile_m * wgmma_stage_bytes;
+  int stage_bytes = rows_bytes + tile_n * wgmma_stage_bytes;
+  // With each stage come the row numbers, and each thread's place in the weights and its slabs, for the next one in its
+  // slot.
+  int numbers_bytes = tile_m * 4 * stage_words / sharers;
+  int preview_bytes = numbers_bytes + 8 * warpgroup_threads;
+  int previews_offset = stages * stage_bytes;
+  int barriers_offset = previews_offset + stages * preview_bytes;
+  int columns_offset = barriers_offset + stages * 16;
+  int buffers_offset = columns_offset + consumers * store.columns_bytes;
+  int jobs_offset = buffers_offset + (stages_output(epilogue) ? 4 * consumers * row_buffer_bytes : 0);
+  int shared_bytes = jobs_offset + (max_jobs + 1) * geometry.job_bytes;
+};
+
+}  // namespace tilewright
