@@ -60,6 +60,7 @@ file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*.cuh)
 tilewright_library(runtime generator/*.cpp generator/*/*.cpp cache/*.cpp runtime/*.cpp)
 tilewright_embed(tilewright_runtime embedded_templates ${templates} "${wgmma_operands}"
                  "${PROJECT_SOURCE_DIR}/include/tilewright/types.hpp")
+tilewright_embed(tilewright_runtime embedded_cache "${PROJECT_SOURCE_DIR}/cache/h100.json")
 target_link_libraries(tilewright_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 tilewright_library(tuner tuner/*.cpp)

@@ -1,6 +1,9 @@
 add_executable(bench_host host.cpp)
 target_link_libraries(bench_host PRIVATE tilewright_tuner tilewright_internal)
 
+add_executable(bench_search search.cpp)
+target_link_libraries(bench_search PRIVATE tilewright_tuner tilewright_internal CLI11::CLI11)
+
 find_library(CUDNN_LIBRARY cudnn HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
 if(TARGET CUDA::cublasLt AND CUDNN_LIBRARY)
   add_executable(bench_peers peers.cpp cublaslt.cpp cudnn.cpp)

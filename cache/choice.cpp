@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "generator/embedded.hpp"
 #include "generator/generator.hpp"
 #include "generator/problem.hpp"
 
@@ -36,13 +35,11 @@ std::vector<Match> matches(std::span<const Entry> entries, const Problem& proble
 
 }  // namespace
 
-Source source_of(const Entry& entry) {
-  if (!entry.measured) return Source::model;
-  return entry.made_by.templates == embedded_templates().hash ? Source::tuned : Source::stale;
-}
-
-Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target,
-              const WarningHandler& warn) {
+Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target, const WarningHandler& warn,
+              const std::function<bool(const Recipe&)>& is_available) {
+  const auto can_have = [&](const Problem& lowered, const Config& config) {
+    return !is_available || is_available(lower(lowered, config, target));
+  };
   for (const Match& match : matches(entries, problem, target.device)) {
     const Entry& entry = *match.entry;
     const bool exact = !match.borrowed && !match.other_problem;
@@ -55,10 +52,17 @@ Choice choose(std::span<const Entry> entries, const Problem& problem, const Targ
       }
       continue;
     }
-    if (!exact) return {config, Source::nearest, std::nullopt};
-    return {config, source_of(entry), entry.measured ? std::optional(entry.time_us) : std::nullopt};
+    if (!can_have(problem, config)) config.specialize = false;
+    if (!can_have(problem, config)) continue;
+    if (!exact) return {config, Source::nearest, std::nullopt, problem};
+    return {config, source_of(entry), entry.measured ? std::optional(entry.time_us) : std::nullopt, problem};
   }
-  return {rank(problem, target).front().config, Source::model, std::nullopt};
+  for (const Problem& lowered : {problem, least_aligned(problem)}) {
+    for (const Candidate& candidate : rank(lowered, target)) {
+      if (can_have(lowered, candidate.config)) return {candidate.config, Source::model, std::nullopt, lowered};
+    }
+  }
+  return choose(entries, problem, target, [](const std::string& /*said already*/) {});
 }
 
 }  // namespace tilewright

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cache/cache_file.hpp"
+#include "generator/recipe.hpp"
 
 namespace tilewright {
 
@@ -12,13 +13,15 @@ struct Choice {
   Config config;
   Source source = Source::model;
   std::optional<double> measured_us;  // Of this very problem, on this kind of GPU.
+  /// What the config is to be lowered for: the problem, or one that promises less.
+  Problem problem;
 };
-
-/// What an entry is worth for its own problem and GPU: tuned, stale, or only the model's choice.
-Source source_of(const Entry& entry);
 
 /// The exact entry, else the nearest, else the cost model's favourite. Entries of the GPU itself come before
 /// those borrowed from another of its architecture. Each is checked like any candidate first.
-Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target, const WarningHandler& warn);
+///
+/// With `is_available`, it passes over the configs whose kernels cannot be had, unless that leaves none.
+Choice choose(std::span<const Entry> entries, const Problem& problem, const Target& target, const WarningHandler& warn,
+              const std::function<bool(const Recipe&)>& is_available = {});
 
 }  // namespace tilewright

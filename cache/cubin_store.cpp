@@ -17,11 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t hash_length = 32;
 constexpr std::size_t max_image_bytes = std::size_t{64} << 20;
-
-fs::path path_from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? fs::path() : fs::path(value);
-}
+constexpr const char* pack_kernels_name = "kernels";
 
 }  // namespace
 
@@ -32,38 +28,17 @@ fs::path store_folder() {
   return home.empty() ? home : home / ".cache" / "tilewright";
 }
 
-fs::path default_cache_file() {
-  const fs::path folder = store_folder();
-  return folder.empty() ? folder : folder / "cache.json";
-}
-
 std::string hash_of(std::string_view content) {
   const XXH128_hash_t hash = XXH3_128bits(content.data(), content.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-CubinStore::CubinStore(const fs::path& folder, WarningHandler warn) : warn_(std::move(warn)) {
-  if (folder.empty()) return;
-  const fs::path cubins = folder / "cubins";
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  mkdir(cubins.c_str(), S_IRWXU);
-  struct stat status {};
-  if (stat(cubins.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
-    warn_(fmt::format("cannot make {}; compiled kernels are kept in memory only", cubins.string()));
-  } else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    warn_(fmt::format("others can write to {}, so it is not used; compiled kernels are kept in memory only",
-                      cubins.string()));
-  } else {
-    folder_ = cubins;
-  }
-}
-
 // A file is the image followed by its checksum, so that cuobjdump can still read it.
-std::optional<std::string> CubinStore::find(const std::string& key) const {
-  if (folder_.empty()) return std::nullopt;
+std::optional<std::string> CubinFolder::find(const std::string& key) const {
+  const fs::path file = path / (key + ".cubin");
+  if (std::error_code unknown; path.empty() || !exists(file, unknown)) return std::nullopt;
   try {
-    std::string content = read_file(folder_ / (key + ".cubin"), max_image_bytes);
+    std::string content = read_file(file, max_image_bytes);
     if (content.size() <= hash_length) return std::nullopt;
     const std::string checksum = content.substr(content.size() - hash_length);
     content.resize(content.size() - hash_length);
@@ -74,13 +49,54 @@ std::optional<std::string> CubinStore::find(const std::string& key) const {
   }
 }
 
-void CubinStore::add(const std::string& key, std::string_view image) const {
-  if (folder_.empty()) return;
+void CubinFolder::add(const std::string& key, std::string_view image) const {
+  const std::string content(image);
+  replace_file(path / (key + ".cubin"), content + hash_of(key + content), /*durable=*/false);
+}
+
+bool is_pack(const fs::path& path) {
+  std::error_code unknown;
+  return !path.empty() && is_directory(path / pack_kernels_name, unknown);
+}
+
+CubinFolder kernels_of_pack(const fs::path& path) {
+  return {is_pack(path) ? absolute(path) / pack_kernels_name : fs::path()};
+}
+
+CubinFolder make_pack_folder(const fs::path& path) {
+  std::error_code error;
+  create_directories(path / pack_kernels_name, error);
+  if (error) refuse("cannot make {}: {}", (path / pack_kernels_name).string(), error.message());
+  return kernels_of_pack(path);
+}
+
+const CubinFolder& CubinStore::cubins() {
+  std::call_once(opened_, [&] {
+    if (folder_.empty()) return;
+    const fs::path cubins = folder_ / "cubins";
+    std::error_code ignored;
+    fs::create_directories(folder_, ignored);
+    mkdir(cubins.c_str(), S_IRWXU);
+    struct stat status {};
+    if (stat(cubins.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+      warn_(fmt::format("cannot make {}; compiled kernels are kept in memory only", cubins.string()));
+    } else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+      warn_(fmt::format("others can write to {}, so it is not used; compiled kernels are kept in memory only",
+                        cubins.string()));
+    } else {
+      cubins_.path = cubins;
+    }
+  });
+  return cubins_;
+}
+
+std::optional<std::string> CubinStore::find(const std::string& key) { return cubins().find(key); }
+
+void CubinStore::add(const std::string& key, std::string_view image) {
   try {
-    const std::string content(image);
-    replace_file(folder_ / (key + ".cubin"), content + hash_of(key + content), /*durable=*/false);
+    if (!cubins().path.empty()) cubins().add(key, image);
   } catch (const Error& error) {
-    warn_(fmt::format("{}; the kernel is kept in memory only", error.what()));
+    std::call_once(complained_, warn_, fmt::format("{}; such kernels are kept in memory only", error.what()));
   }
 }
 

@@ -18,8 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string last_error() { return std::generic_category().message(errno); }
-
 /// Where the content really lives, even behind a link to a file that does not exist yet.
 fs::path resolved(const fs::path& file) {
   constexpr int most_links = 40;
@@ -40,7 +38,26 @@ bool write_all(int descriptor, std::string_view content) {
   return true;
 }
 
+bool wait_for_lock(const Descriptor& file) {
+  while (flock(file.number(), LOCK_EX) != 0) {
+    if (errno != EINTR) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+fs::path path_from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? fs::path() : fs::path(value);
+}
+
+bool is_blank(const fs::path& path) {
+  std::error_code missing;
+  return fs::file_size(path, missing) == 0 || missing == std::errc::no_such_file_or_directory;
+}
 
 Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
 
@@ -51,12 +68,19 @@ Descriptor::~Descriptor() {
 std::string read_file(const fs::path& path, std::size_t limit_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.number() < 0) refuse("cannot read {}: {}", path.string(), last_error());
+  std::error_code unknown;
+  const std::size_t stated_bytes = fs::is_regular_file(path, unknown) ? fs::file_size(path, unknown) : 0;
+  const auto check_size = [&](std::size_t bytes) {
+    if (bytes > limit_bytes) refuse("{} is larger than the limit of {} MiB", path.string(), limit_bytes >> 20);
+  };
+  check_size(stated_bytes);
   std::string content;
+  content.reserve(stated_bytes);
   std::array<char, 65536> block{};
   for (ssize_t size = 0; (size = read(file.number(), block.data(), block.size())) != 0;) {
     if (size < 0 && errno != EINTR) refuse("cannot read {}: {}", path.string(), last_error());
     content.append(block.data(), std::max<ssize_t>(size, 0));
-    if (content.size() > limit_bytes) refuse("{} is larger than the limit of {} MiB", path.string(), limit_bytes >> 20);
+    check_size(content.size());
   }
   return content;
 }
@@ -83,9 +107,17 @@ Descriptor lock_folder_of(const fs::path& file) {
   fs::create_directories(folder, error);
   if (error) refuse("cannot make the folder of {}: {}", file.string(), error.message());
   Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  while (lock.number() < 0 || flock(lock.number(), LOCK_EX) != 0) {
-    if (errno != EINTR) fail("cannot lock {}: {}", folder.string(), last_error());
-  }
+  if (lock.number() < 0 || !wait_for_lock(lock)) fail("cannot lock {}: {}", folder.string(), last_error());
+  return lock;
+}
+
+Descriptor lock_file(const fs::path& file) {
+  // In a folder that all share, another user's file cannot be opened with O_CREAT, and may be anything.
+  constexpr int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  if (const Descriptor made(open(file.c_str(), flags | O_CREAT | O_EXCL, 0444)); made.number() >= 0)
+    fchmod(made.number(), 0444);
+  Descriptor lock(open(file.c_str(), flags));
+  wait_for_lock(lock);
   return lock;
 }
 

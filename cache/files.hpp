@@ -8,6 +8,15 @@
 
 namespace tilewright {
 
+/// What errno says.
+std::string last_error();
+
+/// Empty if the variable is not set.
+std::filesystem::path path_from_environment(const char* name);
+
+/// Missing, or with nothing in it, as mktemp makes them. Such a file has nothing to lose.
+bool is_blank(const std::filesystem::path& path);
+
 /// Throws InputError if the file cannot be read or is longer than `limit_bytes`.
 std::string read_file(const std::filesystem::path& path, std::size_t limit_bytes);
 
@@ -31,6 +40,10 @@ class Descriptor {
 /// Makes the folder that holds `file`, and excludes every other thread and process that locks it, until the
 /// result goes. Locking the folder leaves no lock file behind, and still works once the file is replaced.
 Descriptor lock_folder_of(const std::filesystem::path& file);
+
+/// Waits for a lock that every user's processes share, and holds it until the result goes. Where the file can be
+/// neither opened nor made, there is no lock.
+Descriptor lock_file(const std::filesystem::path& file);
 
 /// Throws InputError unless replace_file() could be expected to work. The folder must exist.
 void require_writable(const std::filesystem::path& file);

@@ -70,4 +70,19 @@ Json read_json_file(const std::filesystem::path& path) {
   }
 }
 
+Json read_workload_list(const std::filesystem::path& path) {
+  Json document = read_json_file(path);
+  Json list;
+  try {
+    document = object_to_read(document);
+    list = std::move(document["problems"]);
+    document.erase("problems");
+    refuse_other_fields(document);
+    if (!list.is_array()) refuse("key 'problems' is missing, or is not a list");
+  } catch (const InputError& error) {
+    refuse(R"({}: {}; a workload is {{"problems": [...]}})", path.string(), error.what());
+  }
+  return list;
+}
+
 }  // namespace tilewright

@@ -19,4 +19,7 @@ nlohmann::ordered_json parse_json(std::string_view text);
 /// Errors name the file.
 nlohmann::ordered_json read_json_file(const std::filesystem::path& path);
 
+/// The list of a file {"problems": [...]}.
+nlohmann::ordered_json read_workload_list(const std::filesystem::path& path);
+
 }  // namespace tilewright

@@ -1,4 +1,4 @@
-# Embeds device code in a library, as `EmbeddedFiles <function>()` (generator/embedded.hpp).
+# Embeds text files in a library, as `EmbeddedFiles <function>()` (generator/embedded.hpp).
 #
 #   tilewright_embed(<target> <function> <file>...)
 #

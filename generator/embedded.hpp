@@ -1,4 +1,4 @@
-// Device code that the build embeds in the library (cmake/Embed.cmake).
+// Files that the build embeds in the library (cmake/Embed.cmake).
 #pragma once
 
 #include <span>

@@ -15,6 +15,18 @@ Rejection reject(const Problem& problem, const Config& config, const Target& tar
   return std::visit([&](const auto& each) { return reject_config(each, config, target); }, problem);
 }
 
+double predicted_us(const Problem& problem, const Config& config, const Target& target) {
+  return std::visit([&](const auto& each) { return predict_us(each, config, target); }, problem);
+}
+
+std::vector<Candidate> legal_among(const std::vector<Config>& configs, const Problem& problem, const Target& target) {
+  std::vector<Candidate> candidates;
+  for (const Config& config : configs) {
+    if (!reject(problem, config, target)) candidates.push_back({config, predicted_us(problem, config, target)});
+  }
+  return candidates;
+}
+
 std::vector<Candidate> rank(const Problem& problem, const Target& target) {
   std::vector<Candidate> candidates =
       std::visit([&](const auto& each) { return candidates_for(each, target); }, problem);
@@ -26,7 +38,8 @@ std::vector<Candidate> rank(const Problem& problem, const Target& target) {
 
 std::vector<Candidate> matching(const std::string& pattern, const Problem& problem, const Target& target) {
   std::vector<Candidate> candidates = rank(problem, target);
-  for (Candidate& candidate : candidates) candidate.config.specialize = pattern.ends_with("-fixed");
+  for (Candidate& candidate : candidates)
+    candidate.config.specialize = pattern.ends_with("-fixed") && can_specialize(problem);
   std::erase_if(candidates,
                 [&](const Candidate& each) { return fnmatch(pattern.c_str(), name_of(each.config).c_str(), 0) != 0; });
   if (candidates.empty()) {

@@ -20,7 +20,17 @@ struct Candidate {
 /// Takes any config, however it was made.
 Rejection reject(const Problem& problem, const Config& config, const Target& target);
 
-/// The legal configs, fastest first by the cost model. Each also has a specialized twin, which is left out.
+/// The cost model's time for a legal config.
+double predicted_us(const Problem& problem, const Config& config, const Target& target);
+
+/// Whether its configs have specialized twins. A sparse layer's only sizes are compiled in anyway, or belong to its
+/// map.
+inline bool can_specialize(const Problem& problem) { return !std::holds_alternative<SparseConv>(problem); }
+
+/// In the order given.
+std::vector<Candidate> legal_among(const std::vector<Config>& configs, const Problem& problem, const Target& target);
+
+/// The legal configs, fastest first by the cost model. Specialized twins are left out.
 /// Throws InputError if there are none, which takes a problem beyond any GPU's memory.
 std::vector<Candidate> rank(const Problem& problem, const Target& target);
 

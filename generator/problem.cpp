@@ -93,6 +93,11 @@ Problem canonical(const Problem& problem) {
   return std::visit([](const auto& each) -> Problem { return canonical_form(each); }, problem);
 }
 
+Problem least_aligned(Problem problem) {
+  std::visit([](auto& each) { each.align = 1; }, problem);
+  return canonical(problem);
+}
+
 void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most) {
   for (const i64 value : values) {
     if (value < least || value > most) refuse("{}={} is outside its range, {} to {}", name, value, least, most);

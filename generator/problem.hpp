@@ -30,6 +30,9 @@ Problem canonical(const Problem& problem);
 void check_range(const char* name, std::initializer_list<i64> values, i64 least, i64 most);
 void check_math(Math math, Type type);
 
+/// The problem with no promise about its pointers. A GEMM's kernels then serve every size and stride.
+Problem least_aligned(Problem problem);
+
 /// Leaves out fields that have their default.
 nlohmann::ordered_json problem_to_json(const Problem& problem);
 

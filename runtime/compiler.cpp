@@ -1,12 +1,34 @@
 #include "runtime/compiler.hpp"
 
+#include <algorithm>
+
+#include "generator/embedded.hpp"
+#include "generator/errors.hpp"
 #include "runtime/nvrtc.hpp"
 
 namespace tilewright {
 
+std::string store_key(const Kernel& kernel, int architecture) {
+  return hash_of(compilation_recipe(architecture) + "\n" + kernel.source);
+}
+
+std::string pack_key(const Kernel& kernel, int architecture) {
+  return hash_of(fmt::format("sm_{} templates {}\n{}", architecture, embedded_templates().hash, kernel.source));
+}
+
 const Image& Compiler::image_of(const Kernel& kernel) {
   return images_.get(kernel.source, [&] {
-    const std::string key = hash_of(compilation_recipe(architecture_) + "\n" + kernel.source);
+    if (has_pack()) {
+      const std::string key = pack_key(kernel, architecture_);
+      if (std::optional<std::string> bytes = pack_.find(key)) return Image{key, std::move(*bytes)};
+      if (const std::optional<std::string>& reason = why_no_nvrtc()) {
+        fail(
+            "the pack {} has no sound {} kernel for this on sm_{}. It serves its own problems, with the version of "
+            "Tilewright that wrote it; `tilewright pack` writes it anew. Anything else is compiled, but {}",
+            pack_.path.parent_path().string(), kernel.entry, architecture_, *reason);
+      }
+    }
+    const std::string key = store_key(kernel, architecture_);
     std::optional<std::string> bytes = store_.find(key);
     if (!bytes) {
       bytes = compile(kernel, architecture_).image;
@@ -15,6 +37,15 @@ const Image& Compiler::image_of(const Kernel& kernel) {
     }
     return Image{key, std::move(*bytes)};
   });
+}
+
+void Compiler::compile_all(const Recipe& recipe) {
+  for (const Launch& launch : recipe.launches) image_of(launch.kernel);
+}
+
+bool Compiler::can_provide(const Recipe& recipe) const {
+  const auto is_packed = [&](const Launch& launch) { return pack_.find(pack_key(launch.kernel, architecture_)); };
+  return std::all_of(recipe.launches.begin(), recipe.launches.end(), is_packed) || !why_no_nvrtc();
 }
 
 }  // namespace tilewright

@@ -1,4 +1,4 @@
-// Kernel images for one architecture: from memory, else from the cubin store, else from NVRTC.
+// Kernel images for one architecture: from memory, else from a pack, else from the cubin store, else from NVRTC.
 #pragma once
 
 #include <atomic>
@@ -11,16 +11,26 @@
 namespace tilewright {
 
 struct Image {
-  std::string key;  // A hash of all that went into it.
+  std::string key;  // A hash of what went into it.
   std::string bytes;
 };
+
+/// What a kernel is filed under. A pack's key leaves out NVRTC's version, which cannot be asked where there is none.
+std::string store_key(const Kernel& kernel, int architecture);
+std::string pack_key(const Kernel& kernel, int architecture);
 
 /// Thread-safe. Needs no GPU.
 class Compiler {
  public:
-  Compiler(int architecture, CubinStore store) : architecture_(architecture), store_(std::move(store)) {}
+  Compiler(int architecture, std::filesystem::path store, WarningHandler warn, CubinFolder pack = {})
+      : architecture_(architecture), store_(std::move(store), std::move(warn)), pack_(std::move(pack)) {}
 
   const Image& image_of(const Kernel& kernel);
+  void compile_all(const Recipe& recipe);
+
+  /// False for what a pack lacks, unless NVRTC can stand in.
+  [[nodiscard]] bool can_provide(const Recipe& recipe) const;
+  [[nodiscard]] bool has_pack() const { return !pack_.path.empty(); }
 
   /// How many times NVRTC has run.
   [[nodiscard]] int compilations() const { return compilations_; }
@@ -28,6 +38,7 @@ class Compiler {
  private:
   int architecture_;
   CubinStore store_;
+  CubinFolder pack_;
   OnceMap<Image> images_;
   std::atomic<int> compilations_ = 0;
 };

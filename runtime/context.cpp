@@ -1,3 +1,5 @@
+#include "cache/files.hpp"
+#include "cache/recording.hpp"
 #include "generator/generator.hpp"
 #include "generator/problem.hpp"
 #include "runtime/state.hpp"
@@ -7,31 +9,29 @@ namespace {
 
 constexpr std::size_t remembered_plans = 4096;
 
+/// The program may change its working folder later.
+std::filesystem::path anchored(const std::filesystem::path& path) { return path.empty() ? path : absolute(path); }
+
 }  // namespace
 
 Context::State::State(const ContextOptions& options)
     : warn(options.on_warning ? options.on_warning : [](const std::string& /*message*/) {}),
       gpu(options.device),
       target(make_target(gpu.device(), options.workspace_limit_bytes)),
-      cache_file(options.cache.empty() ? default_cache_file() : std::filesystem::absolute(options.cache)),
+      cache_file(anchored(cache_file_of(options.cache))),
       dependent_launch(options.dependent_launch),
-      compiler(std::make_shared<Compiler>(gpu.device().architecture, CubinStore(store_folder(), warn))),
-      cache_is_named_(!options.cache.empty()) {}
+      compiler(
+          std::make_shared<Compiler>(gpu.device().architecture, store_folder(), warn, kernels_of_pack(options.cache))),
+      cache_name_(anchored(options.cache)),
+      recording_(anchored(path_from_environment("TILEWRIGHT_RECORD"))) {}
 
 Context::State::Entries Context::State::entries() {
   // The handler is the caller's code, and must not run under the lock.
   std::vector<std::string> warnings;
   std::unique_lock lock(mutex_);
   if (!entries_) {
-    entries_ = std::make_shared<std::vector<Entry>>();
-    try {
-      if (std::error_code ignored; cache_is_named_ || std::filesystem::exists(cache_file, ignored)) {
-        entries_ = std::make_shared<std::vector<Entry>>(
-            read_cache(cache_file, [&](const std::string& message) { warnings.push_back(message); }));
-      }
-    } catch (const InputError& error) {
-      warnings.push_back(fmt::format("{}; going on with the cost model", error.what()));
-    }
+    entries_ = std::make_shared<std::vector<Entry>>(
+        read_cache_or_defaults(cache_name_, [&](const std::string& message) { warnings.push_back(message); }));
   }
   Entries result = entries_;
   lock.unlock();
@@ -39,12 +39,16 @@ Context::State::Entries Context::State::entries() {
   return result;
 }
 
-Choice Context::State::choose(const Problem& problem) { return tilewright::choose(*entries(), problem, target, warn); }
+Choice Context::State::choose(const Problem& problem) {
+  std::function<bool(const Recipe&)> is_available;
+  if (compiler->has_pack()) is_available = [&](const Recipe& recipe) { return compiler->can_provide(recipe); };
+  return tilewright::choose(*entries(), problem, target, warn, is_available);
+}
 
-Plan Context::State::plan(const Problem& problem, const Config& config, Source source) {
+Plan Context::State::plan(const Problem& problem, const Choice& choice) {
   return Plan(std::make_shared<Plan::State>(
-      Plan::State{problem, epilogue_of(problem), source, name_of(config),
-                  Executable(lower(problem, config, target), *compiler, gpu, dependent_launch),
+      Plan::State{problem, epilogue_of(problem), choice.source, name_of(choice.config),
+                  Executable(lower(choice.problem, choice.config, target), *compiler, gpu, dependent_launch),
                   packed_layout_key(problem), gpu, compiler}));
 }
 
@@ -55,8 +59,12 @@ Plan Context::State::plan(const Problem& problem) {
     const std::lock_guard lock(mutex_);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
   }
-  const Choice choice = tilewright::choose(*used, problem, target, warn);
-  Plan made = plan(problem, choice.config, choice.source);
+  try {
+    if (!recording_.empty()) add_to_recording(recording_, problem);
+  } catch (const Error& error) {
+    warn(fmt::format("TILEWRIGHT_RECORD: {}", error.what()));
+  }
+  Plan made = plan(problem, choose(problem));
   const std::lock_guard lock(mutex_);
   if (plans_.size() >= remembered_plans) plans_.clear();
   if (used == entries_) plans_.emplace(key, made);
@@ -70,7 +78,7 @@ void Context::State::record(const Entry& entry) {
   if (!entries_) return;
   auto updated = std::make_shared<std::vector<Entry>>(*entries_);
   std::erase_if(*updated, [&](const Entry& old) { return old.device == entry.device && old.problem == entry.problem; });
-  updated->push_back(entry);
+  updated->insert(updated->begin(), entry);
   entries_ = std::move(updated);
 }
 

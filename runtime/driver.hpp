@@ -38,6 +38,7 @@ struct Driver {
   TW_DRIVER(get_version, cuDriverGetVersion, 2020);
   TW_DRIVER(get_device_count, cuDeviceGetCount, 2000);
   TW_DRIVER(get_device_name, cuDeviceGetName, 2000);
+  TW_DRIVER(get_device_uuid, cuDeviceGetUuid, 11040);
   TW_DRIVER(get_device_attribute, cuDeviceGetAttribute, 2000);
   TW_DRIVER(retain_primary_context, cuDevicePrimaryCtxRetain, 7000);
   TW_DRIVER(get_current_context, cuCtxGetCurrent, 4000);

@@ -1,6 +1,9 @@
 #include "runtime/gpu.hpp"
 
+#include <fmt/format.h>
+
 #include <array>
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -69,6 +72,12 @@ Gpu::Gpu(std::optional<int> ordinal)
   if (device_.architecture < oldest_architecture) {
     fail("{} is sm_{}, but Tilewright needs sm_{} or later", device_.name, device_.architecture, oldest_architecture);
   }
+}
+
+std::string Gpu::uuid() const {
+  CUuuid uuid{};
+  driver().get_device_uuid(&uuid, ordinal_);
+  return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof(uuid)>>(uuid), ""));
 }
 
 ContextScope::ContextScope(int ordinal) {

@@ -24,6 +24,8 @@ class Gpu {
 
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] const Device& device() const { return device_; }
+  /// The same in every process, whatever the ordinal.
+  [[nodiscard]] std::string uuid() const;
 
  private:
   int ordinal_;

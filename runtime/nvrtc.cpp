@@ -144,6 +144,18 @@ std::string compilation_recipe(int architecture) {
                      fmt::join(options_for(architecture), " "));
 }
 
+const std::optional<std::string>& why_no_nvrtc() {
+  static const auto reason = []() -> std::optional<std::string> {
+    try {
+      nvrtc();
+      return std::nullopt;
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }();
+  return reason;
+}
+
 std::string nvrtc_version() { return fmt::format("{}.{}", nvrtc().version().first, nvrtc().version().second); }
 
 }  // namespace tilewright

@@ -19,6 +19,9 @@ Compilation compile(const Kernel& kernel, int architecture);
 /// Everything besides the kernel's source that decides what compile() gives.
 std::string compilation_recipe(int architecture);
 
+/// Nothing if it can be loaded.
+const std::optional<std::string>& why_no_nvrtc();
+
 /// Such as "13.0".
 std::string nvrtc_version();
 

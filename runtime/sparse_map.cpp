@@ -121,7 +121,7 @@ SparseMap Context::downsample(const Coordinates& coords, const MapOptions& optio
 SparseMap Context::map_from_table(const NeighbourTable& table, const MapOptions& options, Stream stream) const {
   const Coordinates rows{.rows = table.rows, .count = table.count, .axes = options.filter.count == 2 ? 2 : 3};
   MapState state = state_for(*this, MapKind::table, rows, options);
-  state.spec.torchsparse_order = table.torchsparse_order;
+  state.spec = table_spec(state.spec.filter, table.torchsparse_order);
   state.inputs = {.rows = state.bindings.extents.input_rows = checked_rows("input_rows", table.input_rows)};
   return build(state, table.data, table.count, stream);
 }

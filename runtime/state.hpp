@@ -27,7 +27,7 @@ struct Context::State {
   /// These take canonical problems.
   Choice choose(const Problem& problem);
   Plan plan(const Problem& problem);
-  Plan plan(const Problem& problem, const Config& config, Source source);
+  Plan plan(const Problem& problem, const Choice& choice);
 
   /// Adds an entry to the cache file, and makes later plans use it.
   void record(const Entry& entry);
@@ -44,7 +44,7 @@ struct Context::State {
   using Entries = std::shared_ptr<const std::vector<Entry>>;
   Entries entries();
 
-  const bool cache_is_named_;
+  const std::filesystem::path cache_name_, recording_;
   std::mutex mutex_;
   Entries entries_;  // Read when first needed.
   std::map<std::string, Plan> plans_;

@@ -28,3 +28,14 @@ target_link_libraries(tilewright_fake_driver PRIVATE tilewright_internal)
 set_target_properties(tilewright_fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX ".so.1"
                                                         LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake_driver")
 add_dependencies(tilewright_tests tilewright_fake_driver)
+
+add_executable(tilewright_planner planner/main.cpp)
+target_link_libraries(tilewright_planner PRIVATE tilewright_tuner tilewright_internal)
+
+# The same, with all of the runtime built again under ThreadSanitizer.
+add_executable(tilewright_planner_tsan planner/main.cpp $<FILTER:$<TARGET_PROPERTY:tilewright_runtime,SOURCES>,INCLUDE,\\.cpp$>)
+target_link_libraries(tilewright_planner_tsan PRIVATE tilewright_tuner tilewright_internal)
+target_compile_options(tilewright_planner_tsan PRIVATE -O0 -fsanitize=thread)
+target_link_options(tilewright_planner_tsan PRIVATE -fsanitize=thread)
+set_target_properties(tilewright_planner_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_dependencies(tilewright_tests tilewright_planner tilewright_planner_tsan)

@@ -1,6 +1,7 @@
 // The cache file, the choice made from it, and the cubin store.
 #include <gmock/gmock.h>
 
+#include <regex>
 #include <thread>
 
 #include "cache/choice.hpp"
@@ -10,6 +11,7 @@
 #include "generator/problem.hpp"
 #include "runtime/compiler.hpp"
 #include "tests/support.hpp"
+#include "tuner/workload.hpp"
 
 namespace tilewright::test {
 namespace {
@@ -55,6 +57,74 @@ TEST_F(Cache, AReleasedFileOfFormat1ServesWhole) {
     EXPECT_EQ(choice.measured_us, each.time_us);
   }
   EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(Cache, TheShippedCacheHasAMeasurementForEveryProblemOfTheSuites) {
+  const std::vector<Entry> entries = shipped_entries(warn);
+  for (const char* suite : {"gemm-aligned", "gemm-unaligned", "gemm-s8", "gemm-f32", "conv-s8", "conv-u4", "conv-f16",
+                            "mobilenet", "sparse"}) {
+    for (const NamedProblem& each : read_workload(source_folder / "workloads" / fmt::format("{}.json", suite)))
+      EXPECT_TRUE(choose(entries, each.problem, target("h100"), warn).measured_us) << each.name;
+  }
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(Cache, MergingPrefersMeasuredThenFreshThenFastInAnyOrder) {
+  std::vector<Entry> rivals(5, entry(512));
+  rivals[0] = entry(512, second_name);  // The winner.
+  rivals[1].time_us = 13;
+  std::tie(rivals[2].time_us, rivals[2].made_by.templates) = std::pair(2, "older");
+  std::tie(rivals[3].time_us, rivals[3].measured) = std::pair(1, false);
+  rivals[4].made_by.tilewright = "1";
+  rivals[4].config = rivals[0].config;
+  std::vector<fs::path> files{
+      folder.write("foreign.json", R"({"format": 1, "note": "ours", "entries": [{"problem": {"op": "fft"}}]})")};
+  for (const Entry& each : rivals) add_to_cache(files.emplace_back(folder / std::to_string(files.size())), each);
+  std::mt19937 random(1);
+  for (int i = 0; i < 12; ++i) {
+    std::shuffle(files.begin(), files.end(), random);
+    EXPECT_EQ(merge_caches(files, folder / fmt::format("merged{}", i)), 2U);
+    EXPECT_EQ(folder.read(fmt::format("merged{}", i)), folder.read("merged0"));
+  }
+  EXPECT_EQ(name_of(read_cache(folder / "merged0", warn).at(0).config), second_name);
+  EXPECT_THAT(folder.read("merged0"), testing::AllOf(HasSubstr("fft"), HasSubstr("ours")));
+}
+
+TEST_F(Cache, ReadsTheSameWithABomCrlfCommentsAndCapitals) {
+  add_to_cache(path, entry(512));
+  std::string text = "\xEF\xBB\xBF// ours\r\n";
+  for (const char c : folder.read("cache.json"))
+    text += c == '\n' ? std::string("\r\n") : std::string(1, char(std::toupper(c)));
+  text = std::regex_replace(std::regex_replace(text, std::regex("TRUE"), "true"), std::regex("FALSE"), "false");
+  const std::vector<Entry> entries = read_cache(folder.write("saved.json", text), warn);
+  EXPECT_EQ(choose_for(512, entries).source, Source::tuned);
+  EXPECT_EQ(choose_for(512, entries).config, entry(512).config);
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+// Whatever becomes of a file, it is refused or its entries are safe to choose from.
+TEST_F(Cache, SurvivesRandomDamage) {
+  const Problem layer = problem("sparse_conv type=f16 c=32 k=32 filter=3 rows=9000 neighbours=5");
+  add_to_cache(path, entry(512));
+  add_to_cache(path, {key_of(device_named("h100")), layer, config("*", layer, target("h100")), true, 1, {}});
+  const std::string clean = read_json_file(path).dump();
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int i = 0; i < 2000; ++i) {
+    folder.write("cache.json", damaged(clean, random));
+    const auto use = [&] {
+      for (const Entry& each : read_cache(path, warn)) {
+        if (!reject(each.problem, each.config, target("h100"))) lower(each.problem, each.config, target("h100"));
+      }
+    };
+    refused += int(refusal(use) != "no InputError");
+  }
+  EXPECT_THAT(refused, testing::AllOf(testing::Gt(500), testing::Lt(1900)));
+}
+
+TEST_F(Cache, AFilePastTheSizeLimitIsRefusedUnread) {
+  fs::resize_file(folder.write("cache.json", ""), max_json_bytes + 1);
+  EXPECT_THAT(refusal([&] { read_cache(path, warn); }), HasSubstr("larger than the limit of 256 MiB"));
 }
 
 TEST_F(Cache, KeepsOneEntryPerDeviceAndProblem) {
@@ -174,7 +244,7 @@ Kernel empty_kernel() { return {"nothing", "extern \"C\" __global__ void nothing
 
 TEST_F(Cache, TheStoreSavesCompilingUntilACubinIsDamaged) {
   const auto compilations = [&] {
-    Compiler compiler(80, CubinStore(folder / "store", warn));
+    Compiler compiler(80, folder / "store", warn);
     std::vector<std::jthread> threads(4);
     for (std::jthread& thread : threads)
       thread = std::jthread([&] { EXPECT_THAT(compiler.image_of(empty_kernel()).bytes, HasSubstr("ELF")); });
@@ -185,9 +255,9 @@ TEST_F(Cache, TheStoreSavesCompilingUntilACubinIsDamaged) {
   EXPECT_EQ(compilations(), 0);
   const std::string name =
       "store/cubins/" + fs::directory_iterator(folder / "store/cubins")->path().filename().string();
-  std::string damaged = folder.read(name);
-  damaged[100] ^= 1;
-  folder.write(name, damaged);
+  std::string bytes = folder.read(name);
+  bytes[100] ^= 1;
+  folder.write(name, bytes);
   EXPECT_EQ(compilations(), 1);
   EXPECT_EQ(compilations(), 0);
   EXPECT_EQ(fs::status(folder / "store/cubins").permissions(), fs::perms::owner_all);
@@ -202,7 +272,7 @@ TEST_F(Cache, AStoreThatOthersCanWriteIsNotUsed) {
 }
 
 TEST_F(Cache, WithoutAStoreKernelsLiveInMemory) {
-  Compiler compiler(80, CubinStore(folder.write("a_file", "") + "/store", warn));
+  Compiler compiler(80, folder.write("a_file", "") + "/store", warn);
   EXPECT_EQ(&compiler.image_of(empty_kernel()), &compiler.image_of(empty_kernel()));
   EXPECT_EQ(compiler.compilations(), 1);
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("in memory only")));

@@ -1,38 +1,13 @@
-// The program as a process: with no GPU, and with a fake driver that runs nothing.
-#include <gmock/gmock.h>
-
-#include <iterator>
-#include <sstream>
-
-#include "generator/json_fields.hpp"
-#include "tests/support.hpp"
+// The command line.
+#include "tests/program.hpp"
 
 namespace tilewright::test {
 namespace {
 
 using testing::HasSubstr;
 
-class Program : public testing::Test {
+class Program : public testing::Test, protected ProgramRunner {
  protected:
-  Outcome run(const std::string& line, std::vector<std::string> environment = {"CUDA_VISIBLE_DEVICES="},
-              const std::string& program = "tilewright") const {
-    std::istringstream stream(line);
-    std::vector<std::string> command{build_folder / program};
-    command.insert(command.end(), std::istream_iterator<std::string>(stream), {});
-    environment.push_back("TILEWRIGHT_CACHE_DIR=" + folder / "store");
-    return run_program(command, environment);
-  }
-
-  Outcome run_faked(const std::string& line) const {
-    return run(line, {"LD_LIBRARY_PATH=" + (build_folder / "fake_driver").string()});
-  }
-
-  static Json only_row(const Outcome& outcome) {
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return Json::parse(outcome.out);
-  }
-
-  TemporaryFolder folder;
   std::string small = " gemm type=f16 m=64 n=64 k=64 ";
 };
 
@@ -115,6 +90,14 @@ TEST_F(Program, WhatIsTunedIsWhatRunsAndIsNotTunedAgain) {
   EXPECT_EQ(only_row(run_faked("verify gemm type=f16 m=100 n=64 k=64 --json"))["source"], "nearest");
   EXPECT_FALSE(only_row(run_faked("tune" + small + "--json")).contains("candidates"));
   EXPECT_TRUE(only_row(run_faked("tune" + small + "--effort quick --force --json")).contains("candidates"));
+}
+
+TEST_F(Program, TheShippedCacheComesAfterTheUsersOwnAndOnlyIfNoneIsNamed) {
+  const std::string shipped = " gemm type=f16 m=4096 n=4096 k=4096 trans_b=true --json";
+  EXPECT_THAT(only_row(run_faked("bench" + shipped))["source"], testing::AnyOf("tuned", "stale"));
+  EXPECT_EQ(only_row(run_faked("bench" + shipped + " --cache " + folder.write("empty.json", "")))["source"], "model");
+  const Json tuned = only_row(run_faked("tune" + shipped + " --effort quick"));
+  EXPECT_EQ(only_row(run_faked("bench" + shipped))["config"], tuned["config"]);
 }
 
 TEST_F(Program, AProblemTooLargeForTheGpuIsNamedAndTheOthersGoOn) {

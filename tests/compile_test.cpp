@@ -62,7 +62,6 @@ TEST_P(Architectures, CompileRandomConfigs) {
     for (const Launch& launch : recipe.launches)
       EXPECT_THAT(compile(launch.kernel, gpu.device.architecture).log, Not(HasSubstr("warning")));
   }
-  EXPECT_FALSE(compile(reference_kernel("reference_fill"), gpu.device.architecture).image.empty());
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Architectures,

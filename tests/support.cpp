@@ -210,7 +210,7 @@ Config random_config(std::mt19937& random, const Problem& problem, const Target&
   for (const Candidate& each : candidates) named.emplace_back(name_of(each.config), each.config);
   const auto chosen = named.begin() + std::ptrdiff_t(random() % named.size());
   std::nth_element(named.begin(), chosen, named.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
-  chosen->second.specialize = random() % 5 == 0 && !std::holds_alternative<SparseConv>(problem);
+  chosen->second.specialize = random() % 5 == 0 && can_specialize(problem);
   return chosen->second;
 }
 

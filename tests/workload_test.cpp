@@ -85,13 +85,10 @@ TEST(Workload, FilesAndInlineProblemsMix) {
 TEST(Workload, SurvivesRandomDamage) {
   const std::string clean =
       R"({"problems": [{"name": "a", "op": "gemm", "type": "s8", "m": [1, 20], "n": 30, "k": 40, "batch": 2, "ldc": 32, "bias": true}]})";
-  const std::string_view letters = "{}[]\",:-.e0123456789\xff\\/*tfnM";
   std::mt19937 random(1);
   int refused = 0;
   for (int i = 0; i < 2000; ++i) {
-    std::string text = clean;
-    for (int edits = 1 + i % 3; edits > 0; --edits)
-      text.replace(random() % text.size(), random() % 3, 1, letters[random() % letters.size()]);
+    const std::string text = damaged(clean, random);
     refused += refusal([&] { read_text(text); }) != "no InputError" ? 1 : 0;
   }
   EXPECT_THAT(refused, AllOf(testing::Gt(1000), testing::Lt(2000)));

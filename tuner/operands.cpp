@@ -119,13 +119,15 @@ Quantization sample_quantization(const EpilogueProblem& problem) {
 
 Kernel reference_kernel(const std::string& entry) { return {entry, embedded_reference().files.front().text}; }
 
+Recipe reference_recipe() { return {.buffers = {}, .launches = {{reference_kernel("reference_fill")}}}; }
+
 Tensors tensors_of(const Problem& problem) {
   return std::visit([](const auto& each) { return tensors_for(each); }, problem);
 }
 
 std::vector<Recipe> supporting_recipes(const Problem& problem) {
   const auto* sparse = std::get_if<SparseConv>(&problem);
-  std::vector<Recipe> recipes;
+  std::vector<Recipe> recipes{reference_recipe()};
   for (const MapSpec& spec : sparse == nullptr ? std::vector<MapSpec>() : maps_for(*sparse))
     recipes.push_back(map_recipe(spec));
   if (auto packing = packing_recipe(problem, sparse == nullptr ? WeightLayout::krsc : WeightLayout::vck))

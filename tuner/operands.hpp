@@ -15,6 +15,9 @@ EmbeddedFiles embedded_reference();
 
 Kernel reference_kernel(const std::string& entry);
 
+/// For compiling: all the reference's kernels have one source.
+Recipe reference_recipe();
+
 /// Runs one of the reference's kernels, with a block for each of `blocks` pieces of work, up to a limit.
 template <class Parameters>
 void run_reference(Machine& machine, const std::string& entry, const Parameters& parameters, i64 blocks) {
@@ -47,7 +50,7 @@ struct Tensors {
 
 Tensors tensors_of(const Problem& problem);
 
-/// What runs before the problem's own recipe can: the packing of its weights, and the building of its map.
+/// What else runs when a problem is checked or timed: the reference, the packing of weights and the building of a map.
 std::vector<Recipe> supporting_recipes(const Problem& problem);
 
 i64 span_bytes(const reference::Tensor& tensor);

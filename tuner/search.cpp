@@ -80,7 +80,7 @@ class Search {
     for (const Timed& leader : leaders) {
       Config twin = leader.config;
       twin.specialize = true;
-      if (is_new(twin, picked)) picked.push_back(twin);
+      if (laboratory_.specializes && is_new(twin, picked)) picked.push_back(twin);
     }
     // Details of the leading tiles first, then other tiles with the leaders' details.
     for (const bool same_tile : {true, false}) {

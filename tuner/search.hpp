@@ -19,6 +19,7 @@ struct Laboratory {
   std::function<std::vector<std::optional<double>>(const std::vector<Config>&)> screen;
   /// A proper time, for a config that passed its screening.
   std::function<double(const Config&)> measure;
+  bool specializes = true;  // Whether the leaders have specialized twins to try.
 };
 
 struct Timed {

@@ -1,6 +1,7 @@
 #include "tuner/workload.hpp"
 
 #include "cache/json_file.hpp"
+#include "cache/recording.hpp"
 #include "generator/json_fields.hpp"
 #include "generator/problem.hpp"
 #include "tilewright/cloud.hpp"
@@ -93,17 +94,7 @@ bool is_setting(const std::string& word) {
 }  // namespace
 
 std::vector<NamedProblem> read_workload(const std::filesystem::path& path) {
-  Json document = read_json_file(path);
-  Json list;
-  try {
-    document = object_to_read(document);
-    list = std::move(document["problems"]);
-    document.erase("problems");
-    refuse_other_fields(document);
-    if (!list.is_array()) refuse("key 'problems' is missing, or is not a list");
-  } catch (const InputError& error) {
-    refuse(R"({}: {}; a workload is {{"problems": [...]}})", path.string(), error.what());
-  }
+  const Json list = read_workload_list(path);
   Reader reader(path.stem().string(), path.parent_path());
   for (std::size_t i = 0; i < list.size(); ++i)
     reader.add(list[i], fmt::format("{}: problem {}", path.string(), i + 1));

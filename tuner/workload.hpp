@@ -9,8 +9,6 @@
 
 namespace tilewright {
 
-constexpr std::size_t max_workload_problems = 100000;
-
 struct NamedProblem {
   std::string workload;  // The file's stem, or "inline".
   std::string name;      // Its description, unless it was given one.

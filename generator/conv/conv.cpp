@@ -94,15 +94,9 @@ double predict_us(const Conv2d& conv, const Config& config, const Target& target
 
 std::vector<Candidate> candidates_for(const Conv2d& conv, const Target& target) {
   std::vector<Config> configs = patch_configs(ConvCase(conv, {}, target.device));
-  for (const WarpConfig& kernel : warp_configs()) {
-    if (serves(kernel.instruction, conv.type, conv.math, target.device)) configs.push_back({kernel});
-  }
+  for (const WarpConfig& kernel : warp_configs()) configs.push_back({kernel});
   for (const DepthwiseTile& tile : depthwise_tiles()) configs.push_back({DepthwiseConfig{tile}});
-  std::vector<Candidate> candidates;
-  for (const Config& config : configs) {
-    if (!reject_config(conv, config, target)) candidates.push_back({config, predict_us(conv, config, target)});
-  }
-  return candidates;
+  return legal_among(configs, conv, target);
 }
 
 Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target) {

@@ -113,6 +113,11 @@ Launch launch_of(const Step& step, const MapSpec& spec) {
 
 }  // namespace
 
+MapSpec table_spec(SparseFilter filter, bool torchsparse_order) {
+  for (FilterAxis* axis : {&filter.x, &filter.y, &filter.z}) *axis = {.size = axis->size};
+  return {MapKind::table, filter, torchsparse_order};
+}
+
 std::vector<MapSpec> maps_for(const SparseConv& conv) {
   const SparseFilter filter = filter_of(conv);
   std::vector<MapSpec> specs{{is_strided(filter) ? MapKind::downsample : MapKind::submanifold, filter}};

@@ -15,6 +15,9 @@ struct MapSpec {
   bool torchsparse_order = false;  // Of the caller's table.
 };
 
+/// Of a caller's table, for which only the filter's sizes matter.
+MapSpec table_spec(SparseFilter filter, bool torchsparse_order);
+
 /// The layer's map, after the one that it is the transpose of.
 std::vector<MapSpec> maps_for(const SparseConv& conv);
 

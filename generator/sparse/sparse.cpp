@@ -15,12 +15,6 @@ namespace {
 
 auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, GatherConfig>(config, visit); }
 
-Rejection reject_config(const Config& config, const SparseCase& in) {
-  if (!is_one_of<WarpConfig, GatherConfig>(config)) return "is not a sparse convolution's";
-  if (config != Config{config.kernel}) return "cannot split, repack or specialize a sparse convolution";
-  return with_kernel(config, [&](const auto& kernel) { return reject_kernel(kernel, in); });
-}
-
 Launch launch_of(const SparseKernel& kernel, const SparseCase& in) {
   ParameterBlock parameters(SparseParameters{0, 0, 0, {}, kernel.row_blocks, {}});
   parameters.put_pointer(offsetof(SparseParameters, input), {Slot::input});
@@ -59,21 +53,20 @@ SparseCase::SparseCase(const SparseConv& conv, const Device& gpu)
 }
 
 Rejection reject_config(const SparseConv& conv, const Config& config, const Target& target) {
-  return reject_config(config, SparseCase(conv, target.device));
+  if (!is_one_of<WarpConfig, GatherConfig>(config)) return "is not a sparse convolution's";
+  if (config != Config{config.kernel}) return "cannot split, repack or specialize a sparse convolution";
+  return with_kernel(config,
+                     [&](const auto& kernel) { return reject_kernel(kernel, SparseCase(conv, target.device)); });
+}
+
+double predict_us(const SparseConv& conv, const Config& config, const Target& target) {
+  return with_kernel(config, [&](const auto& kernel) { return time_us(kernel, SparseCase(conv, target.device)); });
 }
 
 std::vector<Candidate> candidates_for(const SparseConv& conv, const Target& target) {
-  const SparseCase in(conv, target.device);
-  std::vector<Config> configs = gather_configs(in);
-  for (const WarpConfig& kernel : warp_configs()) {
-    if (serves(kernel.instruction, conv.type, conv.math, target.device)) configs.push_back({kernel});
-  }
-  std::vector<Candidate> candidates;
-  for (const Config& config : configs) {
-    if (!reject_config(config, in))
-      candidates.push_back({config, with_kernel(config, [&](const auto& kernel) { return time_us(kernel, in); })});
-  }
-  return candidates;
+  std::vector<Config> configs = gather_configs(SparseCase(conv, target.device));
+  for (const WarpConfig& kernel : warp_configs()) configs.push_back({kernel});
+  return legal_among(configs, conv, target);
 }
 
 Recipe recipe_for(const SparseConv& conv, const Config& config, const Target& target) {

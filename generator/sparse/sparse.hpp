@@ -7,7 +7,8 @@ namespace tilewright {
 
 Rejection reject_config(const SparseConv& conv, const Config& config, const Target& target);
 
-/// `config` must be legal.
+/// `config` must be legal for these two.
+double predict_us(const SparseConv& conv, const Config& config, const Target& target);
 Recipe recipe_for(const SparseConv& conv, const Config& config, const Target& target);
 
 /// Unsorted.

@@ -15,7 +15,8 @@ namespace tilewright {
 using WarningHandler = std::function<void(const std::string& message)>;
 
 struct ContextOptions {
-  /// Left empty, it is the file that `tilewright tune` writes by default.
+  /// A cache file or a pack. Left empty, it is the file that `tilewright tune` writes by default, and after that the
+  /// H100 cache that ships in the library.
   std::filesystem::path cache{};
   /// Left out, it is the device of the calling thread's CUDA context, or else device 0.
   std::optional<int> device{};

@@ -1,12 +1,18 @@
-// A stand-in for libcuda.so.1 that describes an H100 and runs nothing, so that the runtime, the tuner and the
+// A stand-in for libcuda.so.1 that describes two H100s and runs nothing, so that the runtime, the tuner and the
 // program can be tested without a GPU. Memory is only addresses, and reads back as zeros, so every result
 // "verifies"; a launch takes a time that depends on its shape alone.
+//
+// An image that reads "planted ..." misbehaves when it is launched. With FAKE_GPU_FOLDER, the GPUs are those of all
+// processes that name that folder, and a folder `overlap` appears there if two replay graphs at the same time.
 #include <cuda.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <string_view>
 
@@ -16,6 +22,13 @@ thread_local int context_depth = 0;
 thread_local double clock_ms = 0;
 thread_local double capture_start_ms = 0;
 std::atomic<std::uint64_t> next_address = std::uint64_t{1} << 40;
+
+bool poisoned = false;
+
+std::filesystem::path shared_folder() {
+  const char* folder = std::getenv("FAKE_GPU_FOLDER");
+  return folder == nullptr ? "" : folder;
+}
 
 CUresult succeed() { return CUDA_SUCCESS; }
 
@@ -35,7 +48,13 @@ CUresult get_name(char* name, int size) {
   return CUDA_SUCCESS;
 }
 
-CUresult get_attribute(int* value, CUdevice_attribute attribute) {
+CUresult get_uuid(CUuuid* uuid, int device) {
+  // A few serve all tests, as each leaves a lock file behind.
+  *uuid = {{'f', 'a', 'k', 'e', char(device), char(hash_value(shared_folder()) % 16)}};
+  return CUDA_SUCCESS;
+}
+
+CUresult get_attribute(int* value, CUdevice_attribute attribute, int device) {
   static const std::map<CUdevice_attribute, int> values{
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
@@ -47,7 +66,7 @@ CUresult get_attribute(int* value, CUdevice_attribute attribute) {
       {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
       {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
       {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120}};
-  *value = values.at(attribute);
+  *value = device == 1 && attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 114 : values.at(attribute);
   return CUDA_SUCCESS;
 }
 
@@ -74,7 +93,25 @@ CUresult copy_to_host(void* to, std::uint64_t /*from*/, std::size_t bytes) {
   return CUDA_SUCCESS;
 }
 
-CUresult launch(const CUlaunchConfig* config) {
+// A library, and each of its kernels, is what a planted image says.
+CUresult load_library(const char** library, const char* image) {
+  *library = std::string_view(image).starts_with("planted") ? strdup(image) : "";
+  return CUDA_SUCCESS;
+}
+CUresult get_kernel(const char** kernel, const char* library) {
+  *kernel = library;
+  return CUDA_SUCCESS;
+}
+
+CUresult synchronize() { return poisoned ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS; }
+
+CUresult launch(const CUlaunchConfig* config, const char* image) {
+  const std::string_view text = image;
+  if (text == "planted fault") poisoned = true;
+  if (text == "planted spin") sleep(10);
+  if (text == "planted crash") std::abort();
+  if (text == "planted kill") kill(getppid(), SIGKILL);
+  if (text == "planted interrupt") kill(getppid(), SIGINT);
   clock_ms += 1e-3 * (2 + (config->gridDimX * 7 + config->sharedMemBytes / 1024) % 13);
   return context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -107,11 +144,17 @@ CUresult instantiate(double** executable, const double* graph) {
 }
 CUresult launch_graph(const double* executable) {
   clock_ms += *executable;
+  if (shared_folder().empty()) return CUDA_SUCCESS;
+  if (!create_directory(shared_folder() / "busy")) create_directory(shared_folder() / "overlap");
+  usleep(2000);
+  remove(shared_folder() / "busy");
   return CUDA_SUCCESS;
 }
 
 CUresult get_error_string(CUresult error, const char** text) {
-  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "an error of the fake driver";
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY     ? "out of memory"
+          : error == CUDA_ERROR_ILLEGAL_ADDRESS ? "illegal address"
+                                                : "an error of the fake driver";
   return CUDA_SUCCESS;
 }
 
@@ -127,7 +170,11 @@ CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuin
                           CUdriverProcAddressQueryResult* /*status*/) {
   static const std::map<std::string_view, void*> functions{{"cuGetErrorString", erased(get_error_string)},
                                                            {"cuDriverGetVersion", erased(give<13000>)},
-                                                           {"cuDeviceGetCount", erased(give<1>)},
+                                                           {"cuDeviceGetCount", erased(give<2>)},
+                                                           {"cuDeviceGetUuid", erased(get_uuid)},
+                                                           {"cuLibraryLoadData", erased(load_library)},
+                                                           {"cuLibraryGetKernel", erased(get_kernel)},
+                                                           {"cuStreamSynchronize", erased(synchronize)},
                                                            {"cuDeviceGetName", erased(get_name)},
                                                            {"cuDeviceGetAttribute", erased(get_attribute)},
                                                            {"cuDevicePrimaryCtxRetain", erased(make_handle)},

@@ -5,7 +5,6 @@
 #include "tests/gpu/support.hpp"
 #include "tuner/precompiler.hpp"
 #include "tuner/testbed.hpp"
-#include "tuner/tune.hpp"
 #include "tuner/workload.hpp"
 
 namespace tilewright::test {

@@ -27,7 +27,8 @@ std::vector<float> product(const std::vector<float>& a, const std::vector<float>
 class Library : public GpuTest {
  protected:
   Plan plan_with(const Problem& problem, const std::string& pattern) {
-    return context().state().plan(canonical(problem), config(pattern, canonical(problem), gpu()), Source::model);
+    const Problem key = canonical(problem);
+    return context().state().plan(key, {config(pattern, key, gpu()), Source::model, {}, key});
   }
 
   [[nodiscard]] std::vector<std::string> patterns() const {
@@ -135,6 +136,30 @@ TEST_F(Library, ThreadsWithNoContextShareOneAndCompileOnce) {
   }
   for (const float* c : outputs) EXPECT_EQ(from_gpu(c, std::size_t{70} * 30), product(a, b, 70, 30, 50));
   EXPECT_LE(limited.state().compiler->compilations(), 1);
+}
+
+TEST_F(Library, APlanRunsInAContextOfTheCallersOwn) {
+  const Plan plan = plan_with(Gemm{.type = Type::f32, .m = 70, .n = 30, .k = 50}, "warp-ffma-128x256x64b-*async3");
+  std::jthread([&] {
+    CUcontext own = nullptr;
+    DriverFunction<CUresult (*)(CUcontext*, unsigned, CUdevice)>{"cuCtxCreate", 3020}(&own, 0, 0);
+    {
+      GpuMachine other(context());
+      Memory memory(other);
+      const auto on_gpu = [&](const std::vector<float>& values) {
+        return reinterpret_cast<void*>(memory.upload(values));
+      };
+      const std::vector<float> a = whole_numbers(std::size_t{70} * 50, 1);
+      const std::vector<float> b = whole_numbers(std::size_t{50} * 30, 2);
+      const std::vector<float> wanted = product(a, b, 70, 30, 50);
+      const GemmOperands operands{.a = on_gpu(a), .b = on_gpu(b), .c = on_gpu(a)};
+      const GraphExec graph =
+          capture([&] { plan.run(operands, other.stream()); }, other.stream(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+      driver().launch_graph(graph.get(), other.stream());
+      EXPECT_EQ(memory.download<float>(reinterpret_cast<u64>(operands.c), wanted.size()), wanted);
+    }
+    DriverFunction<CUresult (*)(CUcontext)>{"cuCtxDestroy", 4000}(own);
+  }).join();
 }
 
 TEST_F(Library, TuningIsRememberedByThisContextAndTheNext) {

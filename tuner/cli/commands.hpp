@@ -16,6 +16,9 @@ namespace tilewright::cli {
 struct Options {
   std::vector<std::string> workloads;
   std::string cache;
+  std::vector<std::string> caches;
+  std::string output;
+  std::vector<int> shard{0, 1};
   std::string target;
   std::optional<int> device;
   std::optional<std::size_t> workspace_limit_bytes;
@@ -36,11 +39,12 @@ bool run_bench(const Options& options);
 bool run_verify(const Options& options);
 bool run_emit(const Options& options);
 bool run_show(const Options& options);
+bool run_merge(const Options& options);
+bool run_pack(const Options& options);
 bool run_devices(const Options& options);
+bool run_worker(const Options& options);
 
 // What the commands share.
-
-Context make_context(const Options& options);
 
 /// The GPU that --target names, or else the one in hand.
 Target target_of(const Options& options);

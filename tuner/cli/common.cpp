@@ -5,14 +5,6 @@
 
 namespace tilewright::cli {
 
-Context make_context(const Options& options) {
-  return Context({.cache = options.cache,
-                  .device = options.device,
-                  .workspace_limit_bytes = options.workspace_limit_bytes,
-                  .dependent_launch = !options.no_dependent_launch,
-                  .on_warning = warn});
-}
-
 Target target_of(const Options& options) {
   if (!options.target.empty()) return make_target(device_named(options.target), options.workspace_limit_bytes);
   try {

@@ -50,10 +50,8 @@ bool run_emit(const Options& options) {
     emit_list(options, problems, target);
     return true;
   }
-  const bool has_cache = !options.cache.empty() || exists(default_cache_file());
-  const std::vector<Entry> entries =
-      !has_cache ? std::vector<Entry>()
-                 : read_cache(options.cache.empty() ? default_cache_file().string() : options.cache, warn);
+  require_readable_cache(options);
+  const std::vector<Entry> entries = read_cache_or_defaults(options.cache, warn);
   for (const NamedProblem& named : problems) {
     emit_code(options, named,
               options.config.empty() ? choose(entries, named.problem, target, warn).config
@@ -64,8 +62,7 @@ bool run_emit(const Options& options) {
 }
 
 bool run_show(const Options& options) {
-  const std::filesystem::path cache =
-      options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
+  const std::filesystem::path cache = cache_file_of(options.cache);
   const std::vector<Entry> entries = read_cache(cache, warn);
   std::vector<NamedProblem> problems;
   std::size_t device_width = 3;

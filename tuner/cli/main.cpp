@@ -39,6 +39,12 @@ class Program {
         ->type_name("quick|normal|exhaustive");
     tune->add_flag("--force", options_.force, "Tune again what is tuned already");
     tune->add_flag("--trials", options_.trials, "Also give the rough time of every candidate")->needs("--json");
+    tune->add_option("--shard", options_.shard,
+                     "Tune only share I of N, for `merge` to bring together. I counts from 0 or 1")
+        ->delimiter('/')
+        ->expected(2)
+        ->allow_extra_args(false)
+        ->type_name("I/N");
     add_timing(tune);
 
     CLI::App* bench = with_workloads(command("bench", "Time what the runtime would launch", run_bench));
@@ -62,7 +68,22 @@ class Program {
 
     command("show", "List the entries of a cache file", run_show)
         ->add_option("CACHE", options_.cache, "The cache file (default: the one that tune writes)");
+    CLI::App* merge =
+        command("merge", "Bring cache files together, keeping the best entry for each problem", run_merge);
+    merge->add_option("CACHE", options_.caches, "The cache files")->required();
+    merge->add_option("-o,--output", options_.output, "The result. If it exists, its entries take part too")
+        ->required()
+        ->type_name("FILE");
+
+    CLI::App* pack =
+        command("pack", "Put a cache and its compiled kernels in a folder that runs without NVRTC", run_pack);
+    pack->add_option("CACHE", options_.cache, "The cache file, or a pack to write anew")->required();
+    pack->add_option("-o,--output", options_.output, "The folder, which serves wherever a cache does")
+        ->required()
+        ->type_name("DIR");
+
     command("devices", "List this machine's GPUs", run_devices);
+    command("worker", "What the other commands start to run kernels", run_worker)->group("");
   }
 
   int run(int count, char** arguments) {
@@ -93,7 +114,7 @@ class Program {
   CLI::App* with_workloads(CLI::App* app) {
     app->footer(examples);
     app->add_option("WORKLOAD", options_.workloads, "Workload files, or a problem written out")->required();
-    app->add_option("--cache", options_.cache, "The cache file (default: cache.json beside the cubin store)")
+    app->add_option("--cache", options_.cache, "The cache file or pack (default: cache.json beside the cubin store)")
         ->type_name("FILE");
     app->add_option("--device", options_.device, "Which GPU, as `tilewright devices` numbers them")->type_name("N");
     app->add_option("--workspace-limit", options_.workspace_limit_bytes,

@@ -1,47 +1,60 @@
 // tilewright bench and tilewright verify
 #include "runtime/nvrtc.hpp"
-#include "tuner/cli/commands.hpp"
-#include "tuner/precompiler.hpp"
-#include "tuner/testbed.hpp"
-#include "tuner/timing.hpp"
-#include "tuner/tune.hpp"
+#include "tuner/cli/worker.hpp"
 
 namespace tilewright::cli {
 namespace {
 
-/// The configs that the options ask for, with their kernels compiling in the background.
 struct Subjects {
   std::vector<Config> configs;
-  std::string source = "chosen";
-  std::vector<Recipe> recipes;
-  std::optional<Precompiler> precompiler;
-
-  Subjects(const Options& options, Context::State& state, const Problem& problem) {
-    if (options.config.empty() && options.top == SIZE_MAX) {
-      const Choice choice = state.choose(problem);
-      configs = {choice.config};
-      source = name_of(choice.source);
-    } else {
-      for (const Candidate& each : selected_candidates(options, problem, state.target)) configs.push_back(each.config);
-    }
-    recipes = lower_all(problem, configs, state.target);
-    precompiler.emplace(*state.compiler, recipes);
-  }
+  std::string source;
+  Problem problem;  // See Choice.
 };
 
-Context checked_context(const Options& options) {
-  require_readable_cache(options);
-  Context context = make_context(options);
-  nvrtc_version();  // Without NVRTC, stop before the first problem.
-  return context;
-}
+/// What both commands start with.
+class Session {
+ public:
+  explicit Session(const Options& options) : worker(options), options_(options), context_(checked_context(options)) {}
+
+  /// The configs that the options ask for, which the worker then starts to compile.
+  Subjects take_up(const Problem& problem) {
+    Subjects subjects{{}, "chosen", problem};
+    if (options_.config.empty() && options_.top == SIZE_MAX) {
+      const Choice choice = context_.state().choose(problem);
+      subjects = {{choice.config}, std::string(name_of(choice.source)), choice.problem};
+    } else {
+      for (const Candidate& each : selected_candidates(options_, problem, target()))
+        subjects.configs.push_back(each.config);
+    }
+    worker.take_up(subjects.problem);
+    worker.prepare(subjects.configs);
+    return subjects;
+  }
+
+  [[nodiscard]] const Target& target() const { return context_.state().target; }
+
+  Worker worker;
+
+ private:
+  static Context checked_context(const Options& options) {
+    require_readable_cache(options);
+    Context context({.cache = options.cache,
+                     .device = options.device,
+                     .workspace_limit_bytes = options.workspace_limit_bytes,
+                     .on_warning = warn});
+    if (!is_pack(options.cache)) nvrtc_version();  // Without NVRTC, stop before the first problem.
+    return context;
+  }
+
+  const Options& options_;
+  Context context_;
+};
 
 }  // namespace
 
 bool run_bench(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
-  const Context context = checked_context(options);
-  GpuMachine machine(context);
+  Session session(options);
   std::vector<Column> columns{name_column(problems),
                               {"us", "us", 10},
                               {"tops", "TOP/s", 8},
@@ -52,47 +65,44 @@ bool run_bench(const Options& options) {
     columns.insert(columns.begin() + 3, {"map_us", "map us", 9});
   Results results(options.json, columns);
   return for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
-    const Subjects subjects(options, context.state(), named.problem);
-    Stopwatch stopwatch(machine, named.problem);
-    const std::optional<double> map_us = stopwatch.map_time_us({options.warmup, options.brief});
-    for (std::size_t i = 0; i < subjects.configs.size(); ++i) {
-      progress.show(i, subjects.configs.size());
+    const auto [configs, source, problem] = session.take_up(named.problem);
+    const TimingMethod method{options.warmup, options.brief};
+    const std::optional<double> map_us = session.worker.map_time_us(method);
+    bool ok = true;
+    for (std::size_t i = 0; i < configs.size(); ++i) {
+      progress.show(i, configs.size());
       Json row = row_for(named);
-      row.update({{"config", name_of(subjects.configs[i])}, {"source", subjects.source}});
-      put_time(row, named.problem, stopwatch.time_us(subjects.recipes[i], {options.warmup, options.brief}));
+      row.update({{"config", name_of(configs[i])}, {"source", source}});
+      try {
+        put_time(row, named.problem, session.worker.time_us(configs[i], method));
+      } catch (const CandidateError& error) {
+        complain("error", fmt::format("{}: {}: {}", named.name, name_of(configs[i]), error.what()));
+        row.update({{"ok", ok = false}, {"error", error.what()}});
+      }
       if (map_us) row["map_us"] = rounded_us(*map_us);
-      row["workspace_bytes"] = subjects.recipes[i].workspace_bytes;
+      row["workspace_bytes"] = lower(problem, configs[i], session.target()).workspace_bytes;
       results.print(row);
     }
-    return true;
+    return ok;
   });
 }
 
 bool run_verify(const Options& options) {
   const std::vector<NamedProblem> problems = read_workloads(options.workloads);
-  const Context context = checked_context(options);
-  GpuMachine machine(context);
+  Session session(options);
   Results results(options.json,
                   {name_column(problems), {"ok", "ok", -3}, {"checked", "checked", 7}, {"config", "config", -1}});
   return for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
-    const Subjects subjects(options, context.state(), named.problem);
-    Testbed testbed(machine, named.problem);
+    const auto [configs, source, problem] = session.take_up(named.problem);
     std::vector<std::string> failures;
-    for (std::size_t i = 0; i < subjects.configs.size(); ++i) {
-      progress.show(i, subjects.configs.size());
-      const std::string config = name_of(subjects.configs[i]);
-      std::optional<std::string> fault;
-      try {
-        fault = testbed.check(subjects.recipes[i]);
-      } catch (const Error& error) {
-        fail("{}: {}", config, error.what());
-      }
-      if (fault) complain("error", named.name + ": " + failures.emplace_back(config + ": " + *fault));
+    for (std::size_t i = 0; i < configs.size(); ++i) {
+      progress.show(i, configs.size());
+      if (const std::optional<std::string> fault = session.worker.check(configs[i]))
+        complain("error", named.name + ": " + failures.emplace_back(name_of(configs[i]) + ": " + *fault));
     }
     Json row = row_for(named);
-    row.update({{"ok", failures.empty()}, {"checked", subjects.configs.size()}});
-    if (subjects.configs.size() == 1)
-      row.update({{"config", name_of(subjects.configs.front())}, {"source", subjects.source}});
+    row.update({{"ok", failures.empty()}, {"checked", configs.size()}});
+    if (configs.size() == 1) row.update({{"config", name_of(configs.front())}, {"source", source}});
     if (!failures.empty()) row["failures"] = failures;
     results.print(row);
     return failures.empty();

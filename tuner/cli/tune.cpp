@@ -2,41 +2,100 @@
 #include "tuner/tune.hpp"
 
 #include <chrono>
+#include <map>
 
-#include "cache/choice.hpp"
+#include "generator/problem.hpp"
 #include "runtime/nvrtc.hpp"
-#include "runtime/state.hpp"
-#include "tuner/cli/commands.hpp"
+#include "tuner/cli/worker.hpp"
 
 namespace tilewright::cli {
 namespace {
 
-Json tuned_row(const NamedProblem& named, const std::string& config, Source source, double time_us) {
+/// Every N-th problem. Shard N is shard 0, so that jobs may count from either.
+std::vector<NamedProblem> shard_of(const std::vector<NamedProblem>& problems, int index, int count) {
+  if (count < 1 || index < 0 || index > count)
+    refuse("--shard {}/{} is not I/N with I from 0 or 1 up to N", index, count);
+  std::vector<NamedProblem> share;
+  for (std::size_t i = index % count; i < problems.size(); i += count) share.push_back(problems[i]);
+  return share;
+}
+
+Json row_of(const NamedProblem& named, const Entry& entry) {
   Json row = row_for(named);
-  row.update({{"config", config}, {"source", name_of(source)}, {"measured", source != Source::model}});
-  put_time(row, named.problem, time_us);
+  row.update({{"config", name_of(entry.config)}, {"source", name_of(source_of(entry))}, {"measured", entry.measured}});
+  put_time(row, named.problem, entry.time_us);
   return row;
 }
+
+class Tuner {
+ public:
+  Tuner(const Options& options, std::filesystem::path cache)
+      : options_(options), cache_(std::move(cache)), target_(target_of(options)), worker_(options) {
+    nvrtc_version();  // Without NVRTC, stop before the first problem.
+    if (!options.target.empty()) compiler_.emplace(target_.device.architecture, store_folder(), warn);
+    for (const Entry& entry :
+         exists(cache_) && (compiler_ || !options.force) ? read_cache(cache_, warn) : std::vector<Entry>()) {
+      if (entry.device == key_of(target_.device)) known_.insert_or_assign(describe(entry.problem), entry);
+    }
+  }
+
+  Json run(const NamedProblem& named, const Progress& progress) {
+    if (const Entry* entry = settled(named.problem)) return row_of(named, *entry);
+    if (compiler_) return row_of(named, record(estimate(named.problem, target_, *compiler_)));
+    const auto start = std::chrono::steady_clock::now();
+    worker_.take_up(named.problem);
+    const Tuned tuned = tune_at(
+        worker_, named.problem, target_,
+        {options_.effort, options_.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }},
+        warn);
+    Json row = row_of(named, record(tuned.entry));
+    const auto elapsed =
+        std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+    row.update(
+        {{"candidates", tuned.trials.size() + tuned.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
+    if (options_.trials) {
+      for (const Trial& trial : tuned.trials) row["trials"][trial.config] = rounded_us(trial.time_us);
+    }
+    if (!tuned.failures.empty()) row["failures"] = tuned.failures;
+    return row;
+  }
+
+  [[nodiscard]] const Device& device() const { return target_.device; }
+
+ private:
+  /// The entry, if there is no need for another. An estimate never replaces a measurement, even a stale one.
+  [[nodiscard]] const Entry* settled(const Problem& problem) const {
+    const auto found = known_.find(describe(problem));
+    if (found == known_.end() || reject(problem, found->second.config, target_)) return nullptr;
+    return (compiler_ ? found->second.measured : source_of(found->second) == Source::tuned) ? &found->second : nullptr;
+  }
+
+  const Entry& record(const Entry& entry) {
+    try {
+      add_to_cache(cache_, entry);
+    } catch (const Error& error) {
+      throw std::runtime_error(error.what());  // Not an Error, after which the other problems would be tuned in vain.
+    }
+    return known_.insert_or_assign(describe(entry.problem), entry).first->second;
+  }
+
+  const Options& options_;
+  std::filesystem::path cache_;
+  Target target_;
+  Worker worker_;
+  std::optional<Compiler> compiler_;  // With --target.
+  std::map<std::string, Entry> known_;
+};
 
 }  // namespace
 
 bool run_tune(const Options& options) {
-  const std::vector<NamedProblem> problems = read_workloads(options.workloads);
-  const std::filesystem::path cache =
-      options.cache.empty() ? default_cache_file() : std::filesystem::path(options.cache);
+  const std::vector<NamedProblem> problems =
+      shard_of(read_workloads(options.workloads), options.shard[0], options.shard[1]);
+  const std::filesystem::path cache = cache_file_of(options.cache);
   if (cache.empty()) refuse("there is no home folder for the default cache file; name one with --cache");
   require_updatable(cache);
-  const Target target = target_of(options);
-  nvrtc_version();  // Without NVRTC, stop before the first problem.
-  const std::vector<Entry> entries = exists(cache) ? read_cache(cache, warn) : std::vector<Entry>();
-  std::optional<Context> context;
-  std::optional<Compiler> compiler;
-  if (options.target.empty()) {
-    context = make_context(options);
-  } else {
-    compiler.emplace(target.device.architecture, CubinStore(store_folder(), warn));
-  }
-
+  Tuner tuner(options, cache);
   Results results(options.json, {name_column(problems),
                                  {"us", "us", 10},
                                  {"tops", "TOP/s", 8},
@@ -44,37 +103,14 @@ bool run_tune(const Options& options) {
                                  {"candidates", "tried", 5},
                                  {"config", "config", -1}});
   const bool ok = for_each_problem(problems, results, [&](const NamedProblem& named, const Progress& progress) {
-    // An estimate never replaces a measurement, even a stale one.
-    const Choice known = choose(entries, named.problem, target, warn);
-    if (known.measured_us && (compiler || (known.source == Source::tuned && !options.force))) {
-      results.print(tuned_row(named, name_of(known.config), known.source, *known.measured_us));
-      return true;
-    }
-    if (compiler) {
-      const Entry entry = estimate(named.problem, target, *compiler);
-      add_to_cache(cache, entry);
-      results.print(tuned_row(named, name_of(entry.config), Source::model, entry.time_us));
-      return true;
-    }
-    const auto start = std::chrono::steady_clock::now();
-    const TuneResult result = tune(
-        *context, named.problem,
-        {options.effort, options.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }});
-    Json row = tuned_row(named, result.plan.config(), Source::tuned, result.time_us);
-    const auto elapsed =
-        std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
-    row.update(
-        {{"candidates", result.trials.size() + result.failures.size()}, {"tuning_s", double(elapsed.count()) / 1000}});
-    if (options.trials) {
-      for (const Trial& trial : result.trials) row["trials"][trial.config] = rounded_us(trial.time_us);
-    }
-    if (!result.failures.empty()) row["failures"] = result.failures;
+    const Json row = tuner.run(named, progress);
     results.print(row);
-    return result.failures.empty();
+    return !row.contains("failures");
   });
+  if (problems.empty()) merge_caches({}, cache);  // An empty shard leaves a file too, for `merge` to read.
   if (exists(cache)) {
-    fmt::print(stderr, "{} for {} are in {}\n", compiler ? "Estimates (not measured)" : "Results", target.device.name,
-               printable(cache.string()));
+    fmt::print(stderr, "{} for {} are in {}\n", options.target.empty() ? "Results" : "Estimates (not measured)",
+               tuner.device().name, printable(cache.string()));
   }
   return ok;
 }

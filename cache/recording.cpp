@@ -1,0 +1,23 @@
+#include "cache/recording.hpp"
+
+#include "cache/files.hpp"
+#include "cache/json_file.hpp"
+#include "generator/json_fields.hpp"
+#include "generator/problem.hpp"
+
+namespace tilewright {
+
+void add_to_recording(const std::filesystem::path& path, const Problem& problem) {
+  const Descriptor lock = lock_folder_of(path);
+  require_writable(path);
+  const Json added = problem_to_json(problem);
+  std::string lines;
+  const Json problems = is_blank(path) ? Json::array() : read_workload_list(path);
+  if (std::find(problems.begin(), problems.end(), added) != problems.end()) return;
+  if (problems.size() >= max_workload_problems)
+    refuse("{} has the most problems that a workload can have", path.string());
+  for (const Json& each : problems) lines += fmt::format("  {},\n", each.dump());
+  replace_file(path, fmt::format("{{\"problems\": [\n{}  {}\n]}}\n", lines, added.dump()), /*durable=*/false);
+}
+
+}  // namespace tilewright

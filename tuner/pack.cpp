@@ -1,0 +1,161 @@
+#include "tuner/pack.hpp"
+
+#include <map>
+#include <set>
+
+#include "cache/files.hpp"
+#include "cache/json_file.hpp"
+#include "generator/generator.hpp"
+#include "generator/problem.hpp"
+#include "generator/sparse/map.hpp"
+#include "generator/sparse/problem.hpp"
+#include "tuner/operands.hpp"
+#include "tuner/precompiler.hpp"
+
+namespace tilewright {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The sizes of a problem for which a pack also holds the cost model's choice, and the weights that it can pack.
+
+std::vector<Problem> other_sizes(const Gemm& gemm) {
+  std::vector<Problem> others;
+  for (const i64 m : {8, 64, 512, 4096}) {
+    Gemm other = gemm;
+    other.m = m;
+    if (gemm.trans_a) other.lda.reset();
+    other.ldc = other.stride_a = other.stride_c = std::nullopt;
+    others.emplace_back(other);
+  }
+  // A single row or column is read the other way round, and with k = 0 nothing sums the weights.
+  for (const auto& [m, n, k] : {std::tuple(1, 1, 512), {1, 512, 512}, {512, 1, 512}, {512, 512, 512}, {16, 512, 512}}) {
+    Gemm other = gemm;
+    std::tie(other.m, other.n, other.k, other.batch) = std::tuple(m, n, k, 1);
+    other.lda = other.ldb = other.ldc = std::nullopt;
+    others.push_back(least_aligned(other));
+    // The entry itself may have been turned so.
+    if (gemm.m == 1) other.trans_a = true;
+    if (gemm.n == 1) other.trans_b = false;
+    others.push_back(least_aligned(other));
+  }
+  return others;
+}
+
+template <class Layer>
+std::vector<Problem> with_each(Layer layer, std::int64_t Layer::*size, std::initializer_list<i64> values) {
+  std::vector<Problem> others;
+  for (const i64 value : values) {
+    layer.*size = value;
+    others.emplace_back(layer);
+  }
+  return others;
+}
+
+std::vector<Problem> other_sizes(const Conv2d& conv) { return with_each(conv, &Conv2d::n, {1, 8, 64}); }
+std::vector<Problem> other_sizes(const SparseConv& conv) {
+  return with_each(conv, &SparseConv::rows, {4000, 32000, 250000});
+}
+
+void add_maps(std::vector<Recipe>& recipes, SparseConv conv) {
+  conv.transposed = true;
+  for (const MapSpec& spec : maps_for(conv)) recipes.push_back(map_recipe(spec));
+  for (const bool torchsparse_order : {false, true})
+    recipes.push_back(map_recipe(table_spec(filter_of(conv), torchsparse_order)));
+}
+
+/// An entry has only part of what the generator knows about a GPU. The rest comes from a GPU of that kind if this
+/// machine has one, and else from the architecture.
+Device device_for(const DeviceKey& key) {
+  try {
+    for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+      if (key_of(describe_gpu(ordinal)) == key) return describe_gpu(ordinal);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this machine has no driver.
+  }
+  check_range("sm_count", {key.sm_count}, 1, 4096);
+  Device device = device_named(fmt::format("sm_{}", key.architecture));
+  device.name = key.name;
+  device.sm_count = key.sm_count;
+  return device;
+}
+
+/// The kernels of each architecture.
+std::map<int, std::vector<Recipe>> recipes_for(const std::vector<Entry>& entries, const WarningHandler& warn,
+                                               PackSummary& summary) {
+  std::map<int, std::vector<Recipe>> recipes;
+  std::set<std::pair<int, std::string>> seen;
+  for (const Entry& entry : entries) {
+    try {
+      for (const Recipe& recipe : recipes_to_pack(entry, device_for(entry.device))) {
+        for (const Launch& launch : recipe.launches) {
+          if (seen.emplace(entry.device.architecture, launch.kernel.source).second)
+            recipes[entry.device.architecture].push_back({.buffers = {}, .launches = {launch}});
+        }
+      }
+      ++summary.entries;
+    } catch (const InputError& error) {
+      warn(fmt::format("skipping the entry for {}: {}", describe(entry.problem), error.what()));
+    }
+  }
+  summary.kernels = seen.size();
+  return recipes;
+}
+
+}  // namespace
+
+std::vector<Recipe> recipes_to_pack(const Entry& entry, const Device& device) {
+  Config general = entry.config;
+  general.specialize = false;
+  // The reference lets `bench` and `verify` run from a pack.
+  std::vector<Recipe> recipes{lower(entry.problem, entry.config, {device}), lower(entry.problem, general, {device}),
+                              reference_recipe()};
+  for (const Problem& other : std::visit([](const auto& each) { return other_sizes(each); }, entry.problem)) {
+    try {
+      const Problem problem = canonical(other);
+      // What needs no workspace is legal at every size and under every limit.
+      const Config frugal = rank(problem, {device, 0}).front().config;
+      for (const Target& target : {Target{device}, Target{device, 0}})
+        recipes.push_back(lower(problem, frugal, target));
+      if (problem != least_aligned(problem))
+        recipes.push_back(lower(problem, rank(problem, {device}).front().config, {device}));
+    } catch (const InputError&) {
+      continue;  // The problem cannot be that large.
+    }
+  }
+  const auto* sparse = std::get_if<SparseConv>(&entry.problem);
+  for (int layout = 0; layout <= int(sparse != nullptr ? WeightLayout::torchsparse : WeightLayout::kcrs); ++layout)
+    recipes.push_back(packing_recipe(entry.problem, WeightLayout(layout)).value_or(Recipe()));
+  if (sparse != nullptr) add_maps(recipes, *sparse);
+  return recipes;
+}
+
+PackSummary write_pack(const fs::path& cache, const fs::path& folder, const WarningHandler& warn,
+                       const std::function<void(std::size_t done, std::size_t total)>& on_progress) {
+  const fs::path from = cache_file_of(cache);
+  const fs::path to = folder / pack_cache_name;
+  const std::string text = read_file(from, max_json_bytes);
+  const std::vector<Entry> entries = read_cache(from, warn);
+  if (std::error_code unknown; exists(to, unknown) && !is_pack(folder) && !equivalent(from, to, unknown))
+    refuse("{} is no pack, and its {} would be lost; name a new folder", folder.string(), pack_cache_name);
+  require_updatable(to);
+
+  PackSummary summary;
+  const CubinFolder kernels = make_pack_folder(folder);
+  std::size_t done = 0;
+  for (const auto& [architecture, recipes] : recipes_for(entries, warn, summary)) {
+    Compiler compiler(architecture, store_folder(), warn);
+    const Precompiler precompiler(compiler, recipes);
+    for (const Recipe& recipe : recipes) {
+      const Kernel& kernel = recipe.launches.front().kernel;
+      const std::string& image = compiler.image_of(kernel).bytes;
+      kernels.add(pack_key(kernel, architecture), image);
+      summary.bytes += image.size();
+      on_progress(++done, summary.kernels);
+    }
+  }
+  replace_file(to, text, /*durable=*/true);  // Last, so that no reader finds an entry before its kernels.
+  return summary;
+}
+
+}  // namespace tilewright

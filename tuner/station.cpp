@@ -1,0 +1,67 @@
+#include "tuner/station.hpp"
+
+#include "generator/problem.hpp"
+
+namespace tilewright {
+namespace {
+
+// A fair time allows for a GPU that others are using, and for a cost model that is far out.
+constexpr double least_fair_s = 5;
+constexpr double fair_launches_per_replay = 100;
+
+}  // namespace
+
+LocalStation::LocalStation(const Context& context, Problem problem, OnStart on_start)
+    : state_(context.state()), problem_(std::move(problem)), on_start_(std::move(on_start)), machine_(context) {}
+
+void LocalStation::prepare(const std::vector<Config>& configs) {
+  std::vector<Recipe> recipes = supporting_recipes(problem_);
+  for (const Config& config : configs) recipes.push_back(lower(problem_, config, state_.target));
+  precompiler_.emplace(*state_.compiler, recipes);
+}
+
+template <class Rig>
+Descriptor LocalStation::take_turn_with(std::optional<Rig>& rig) {
+  if (!rig) {
+    for (const Recipe& recipe : supporting_recipes(problem_)) state_.compiler->compile_all(recipe);
+  }
+  // Not the temporary folder that the environment names, which differs from job to job.
+  Descriptor turn = lock_file(fmt::format("/tmp/tilewright-{}.lock", state_.gpu.uuid()));
+  if (!rig) {
+    rig.emplace(machine_, problem_);
+    driver().synchronize(machine_.stream());
+  }
+  return turn;
+}
+
+void LocalStation::start(const Config& config, int replays) const {
+  if (on_start_)
+    on_start_(least_fair_s + 1e-6 * predicted_us(problem_, config, state_.target) * fair_launches_per_replay * replays);
+}
+
+std::optional<std::string> LocalStation::check(const Config& config) {
+  const Recipe recipe = lower(problem_, config, state_.target);
+  try {
+    state_.compiler->compile_all(recipe);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  const Descriptor turn = take_turn_with(testbed_);
+  start(config, 2);
+  return testbed_->check(recipe);
+}
+
+double LocalStation::time_us(const Config& config, TimingMethod method) {
+  const Recipe recipe = lower(problem_, config, state_.target);
+  state_.compiler->compile_all(recipe);
+  const Descriptor turn = take_turn_with(stopwatch_);
+  start(config, method.warmup + 6);
+  return stopwatch_->time_us(recipe, method);
+}
+
+std::optional<double> LocalStation::map_time_us(TimingMethod method) {
+  const Descriptor turn = take_turn_with(stopwatch_);
+  return stopwatch_->map_time_us(method);
+}
+
+}  // namespace tilewright

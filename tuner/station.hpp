@@ -1,0 +1,62 @@
+// A place where one problem's candidates are checked and timed: this process, or the command line's worker.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/files.hpp"
+#include "generator/generator.hpp"
+#include "tuner/precompiler.hpp"
+#include "tuner/testbed.hpp"
+#include "tuner/timing.hpp"
+
+namespace tilewright {
+
+/// A candidate faulted or hung, and the station can go on with the next.
+class CandidateError : public Error {
+ public:
+  using Error::Error;
+};
+
+class Station {
+ public:
+  virtual ~Station() = default;
+
+  /// Starts compiling the configs that will be asked for next.
+  virtual void prepare(const std::vector<Config>& configs) = 0;
+  /// What is wrong with the config, if anything.
+  virtual std::optional<std::string> check(const Config& config) = 0;
+  virtual double time_us(const Config& config, TimingMethod method) = 0;
+  virtual std::optional<double> map_time_us(TimingMethod method) = 0;
+};
+
+/// Stations take turns on a GPU, across processes too. Compiling needs no turn.
+class LocalStation final : public Station {
+ public:
+  /// Told, just before a candidate's kernels first run, how many seconds the call could fairly take from there.
+  using OnStart = std::function<void(double seconds)>;
+
+  LocalStation(const Context& context, Problem problem, OnStart on_start = {});
+
+  void prepare(const std::vector<Config>& configs) override;
+  std::optional<std::string> check(const Config& config) override;
+  double time_us(const Config& config, TimingMethod method) override;
+  std::optional<double> map_time_us(TimingMethod method) override;
+
+ private:
+  template <class Rig>
+  Descriptor take_turn_with(std::optional<Rig>& rig);
+  void start(const Config& config, int replays) const;
+
+  Context::State& state_;
+  Problem problem_;
+  OnStart on_start_;
+  GpuMachine machine_;
+  std::optional<Testbed> testbed_;
+  std::optional<Stopwatch> stopwatch_;
+  std::optional<Precompiler> precompiler_;
+};
+
+}  // namespace tilewright
