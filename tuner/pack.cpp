@@ -113,8 +113,10 @@ std::vector<Recipe> recipes_to_pack(const Entry& entry, const Device& device) {
   for (const Problem& other : std::visit([](const auto& each) { return other_sizes(each); }, entry.problem)) {
     try {
       const Problem problem = canonical(other);
-      // What needs no workspace is legal at every size and under every limit.
-      const Config frugal = rank(problem, {device, 0}).front().config;
+      // What is not split and needs no workspace serves every size under every limit.
+      const std::vector<Candidate> ranked = rank(problem, {device, 0});
+      const Config frugal =
+          std::ranges::find(ranked, 1, [](const Candidate& each) { return each.config.split_k; })->config;
       for (const Target& target : {Target{device}, Target{device, 0}})
         recipes.push_back(lower(problem, frugal, target));
       if (problem != least_aligned(problem))

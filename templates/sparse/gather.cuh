@@ -10,7 +10,7 @@
 
 namespace tilewright {
 
-/// The shared memory that the producer and the consumers agree on. `K::spec` is a GatherSpec.
+/// The shared memory that the producers and the consumers agree on. `K::spec` is a GatherSpec.
 template <class K>
 struct GatherMemory {
   using RowTile = SharedTile<K::spec.tile_m, wgmma_stage_bytes>;

@@ -101,7 +101,7 @@ class SparseOutput {
       for (int j = first; j < min_of(first + warp_threads / 4, Sums::cols); ++j)
         buffer_.set(place(lane_index() / 4, sums.first_col + Sums::col(j)), __float_as_uint(sums.at(i, j)));
       __syncwarp();
-      Span spans[8];
+      Span spans[8] = {};
       Bits<out_bytes> residuals[8] = {};
       float values[8][1];
 #pragma unroll

@@ -1,5 +1,5 @@
-// Sparse convolution in the `warpgroup` family. A persistent block takes its share of the map's tiles; a Gatherer
-// fills its ring, and each consumer multiplies those stages in which its own rows have anything.
+// Sparse convolution in the `warpgroup` family. A persistent block takes its share of the map's tiles; Gatherers
+// fill its ring, and each consumer multiplies those stages in which its own rows have anything.
 #pragma once
 
 #include "templates/parts/fragment.cuh"

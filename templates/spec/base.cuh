@@ -37,13 +37,6 @@ struct Bits {
 };
 using Word = Bits<word_bytes>;
 
-template <int To, int From>
-constexpr Bits<To> resized(Bits<From> bits) {
-  Bits<To> result{};
-  for (int i = 0; 4 * i < To && 4 * i < From; ++i) result.reg[i] = bits.reg[i];
-  return result;
-}
-
 constexpr auto ceil_div(auto value, auto divisor) { return (value + divisor - 1) / divisor; }
 constexpr auto round_up(auto value, auto step) { return ceil_div(value, step) * step; }
 
@@ -58,6 +51,13 @@ constexpr T max_of(T a, T b) {
 template <class T>
 constexpr T clamp_to(T value, T low, T high) {
   return min_of(max_of(value, low), high);
+}
+
+template <int To, int From>
+constexpr Bits<To> resized(Bits<From> bits) {
+  Bits<To> result{};
+  for (int i = 0; 4 * i < min_of(To, From); ++i) result.reg[i] = bits.reg[i];
+  return result;
 }
 
 /// The largest power of two, up to `limit`, that divides `value`.

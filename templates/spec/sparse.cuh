@@ -97,8 +97,7 @@ struct GatherSpec : GatherBasis {
 
   int rows_bytes = tile_m * wgmma_stage_bytes;
   int stage_bytes = rows_bytes + tile_n * wgmma_stage_bytes;
-  // With each stage come the row numbers, and each thread's place in the weights and its slabs, for the next one in its
-  // slot.
+  // A preview has a stage's row numbers, and for each thread its place in the weights and the job's slabs.
   int numbers_bytes = tile_m * 4 * stage_words / sharers;
   int preview_bytes = numbers_bytes + 8 * warpgroup_threads;
   int previews_offset = stages * stage_bytes;

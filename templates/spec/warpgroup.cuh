@@ -48,7 +48,7 @@ struct BoxTile : BoxBasis {
   int run = ragged ? min_of(classes, 8) : needs_registers ? 2 : 1;
 };
 
-/// All warpgroups start with equal registers; the producer then hands most of its own to the consumers.
+/// All warpgroups start with equal registers; the producers then hand most of theirs to the consumers.
 struct RegisterBudget {
   constexpr RegisterBudget(int consumers, int blocks_per_sm)
       : RegisterBudget(consumers, blocks_per_sm, consumers > 2 ? 32 : 40) {}
