@@ -21,19 +21,25 @@ double elapsed_us(const std::function<void()>& work) {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// The median over bursts that are too short to fill the stream's queue.
-double call_us(const std::function<void()>& call, Stream stream) {
+/// For each call, the median over bursts that are too short to fill the stream's queue. The calls take turns, because
+/// the host's speed drifts.
+std::vector<double> calls_us(const std::vector<std::function<void()>>& calls, Stream stream) {
   constexpr int burst = 100;
-  std::array<double, 21> times{};
-  for (double& time : times) {
-    time = elapsed_us([&] {
-             for (int i = 0; i < burst; ++i) call();
-           }) /
-           burst;
+  constexpr int turns = 101;
+  std::vector<std::vector<double>> bursts(calls.size());
+  for (std::size_t turn = 0; turn < turns * calls.size(); ++turn) {
+    const std::size_t which = turn % calls.size();
+    bursts[which].push_back(elapsed_us([&] {
+      for (int i = 0; i < burst; ++i) calls[which]();
+    }));
     driver().synchronize(stream);
   }
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
+  std::vector<double> medians;
+  for (std::vector<double>& times : bursts) {
+    std::sort(times.begin(), times.end());
+    medians.push_back(times[turns / 2] / burst);
+  }
+  return medians;
 }
 
 /// With a new Context, which has read nothing yet.
@@ -52,31 +58,28 @@ void measure_plans(const fs::path& folder, GpuMachine& machine) {
   const Context context({.cache = empty});
   const Buffer memory = machine.allocate(std::size_t{256} << 20);
   const auto part = [&](u64 index) { return reinterpret_cast<void*>(memory.address + (index << 26)); };
-  for (const Gemm& gemm :
-       {Gemm{.type = Type::f16, .m = 1024, .n = 1024, .k = 1024}, Gemm{.type = Type::f32, .m = 64, .n = 64, .k = 64},
-        Gemm{.type = Type::f16, .m = 8000, .n = 256, .k = 301}}) {
-    const double cold_ms = first_plan_ms(empty, gemm);
-    const double warm_ms = first_plan_ms(empty, gemm);
-    const Plan plan = context.plan(gemm);
-    const double again_us = call_us([&] { std::ignore = context.plan(gemm); }, machine.stream());
-    const double run_us =
-        call_us([&] { plan.run({.a = part(0), .b = part(1), .c = part(2), .workspace = part(3)}, machine.stream()); },
-                machine.stream());
-    fmt::print(
-        "{} ({}): first plan {:.0f} ms from a cold store and {:.1f} ms from a warm one, again {:.1f} us, run {:.2f} "
-        "us\n",
-        describe(gemm), plan.config(), cold_ms, warm_ms, again_us, run_us);
-  }
   const Kernel nothing{"nothing", "extern \"C\" __global__ void nothing() {}"};
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
   driver().load_library(&library, context.state().compiler->image_of(nothing).bytes.c_str(), nullptr, nullptr, 0,
                         nullptr, nullptr, 0);
   driver().get_kernel(&kernel, library, "nothing");
-  const CUlaunchConfig config{1, 1, 1, 32, 1, 1, 0, machine.stream(), nullptr, 0};
-  fmt::print("a bare launch: {:.2f} us\n",
-             call_us([&] { driver().launch(&config, reinterpret_cast<CUfunction>(kernel), nullptr, nullptr); },
-                     machine.stream()));
+  const CUlaunchConfig bare{1, 1, 1, 32, 1, 1, 0, machine.stream(), nullptr, 0};
+  for (const Gemm& gemm :
+       {Gemm{.type = Type::f16, .m = 1024, .n = 1024, .k = 1024}, Gemm{.type = Type::f32, .m = 64, .n = 64, .k = 64},
+        Gemm{.type = Type::f16, .m = 8000, .n = 256, .k = 301}}) {
+    const double cold_ms = first_plan_ms(empty, gemm);
+    const double warm_ms = first_plan_ms(empty, gemm);
+    const Plan plan = context.plan(gemm);
+    const std::vector<double> us =
+        calls_us({[&] { std::ignore = context.plan(gemm); },
+                  [&] { plan.run({.a = part(0), .b = part(1), .c = part(2), .workspace = part(3)}, machine.stream()); },
+                  [&] { driver().launch(&bare, reinterpret_cast<CUfunction>(kernel), nullptr, nullptr); }},
+                 machine.stream());
+    fmt::print("{} ({})\n  first plan {:.0f} ms from a cold store and {:.1f} ms from a warm one, again {:.1f} us\n",
+               describe(gemm), plan.config(), cold_ms, warm_ms, us[0]);
+    fmt::print("  run {:.2f} us, a bare launch {:.2f} us\n", us[1], us[2]);
+  }
 }
 
 void measure_pack(const fs::path& folder, const Target& target) {

@@ -50,7 +50,7 @@ TEST(NpyFile, ErrorsNameTheFileAndTheCause) {
            {npy("<i4", "(2, 6)", line), "its shape is (2, 6)"},
            {npy("<f4", "(3, 4)", line), "it holds '<f4'"},
            {huge, "row 2 has the value"}}) {
-    EXPECT_THAT(refusal([&] { read_bytes(bytes); }), AllOf(HasSubstr("scan.npy"), HasSubstr(message)));
+    EXPECT_THAT(refusal([&file = bytes] { read_bytes(file); }), AllOf(HasSubstr("scan.npy"), HasSubstr(message)));
   }
 }
 
@@ -100,7 +100,7 @@ TEST(SparseProblem, ErrorsNameTheCause) {
            {"type=f16 filter=3 rows=9 neighbours=28", "neighbours=28 is outside its range, 1 to 27"},
            {"type=f16 filter=3", "key 'rows' is missing"},
            {"type=f16 filter=3 coords=nowhere.npy", "nowhere.npy"}}) {
-    EXPECT_THAT(refusal([&] { problem("sparse_conv c=8 k=8 " + words); }), HasSubstr(message));
+    EXPECT_THAT(refusal([text = "sparse_conv c=8 k=8 " + words] { problem(text); }), HasSubstr(message));
   }
   EXPECT_THAT(refusal([] {
                 with_file(npy("<i2", "(2, 3)", {0, 1, 2, 0, 1, 2}));

@@ -146,14 +146,14 @@ Problem random_conv(std::mt19937& random, int largest) {
 Problem random_sparse_conv(std::mt19937& random, int most_rows, int most_channels) {
   const Dice dice{random};
   // Each geometry has map kernels of its own to compile, so there are few.
-  SparseConv conv = dice.one_of<SparseConv>({{},
-                                             {},
-                                             {},
-                                             {.filter = 5},
-                                             {.filter = {3, 3}},
-                                             {.filter = 2, .stride = 2},
-                                             {.filter = 3, .stride = 2},
-                                             {.filter = {3, 1, 4}, .stride = {2, 1, 3}, .pad = Axes(0, 1, 2)}});
+  auto conv = dice.one_of<SparseConv>({{},
+                                       {},
+                                       {},
+                                       {.filter = 5},
+                                       {.filter = {3, 3}},
+                                       {.filter = 2, .stride = 2},
+                                       {.filter = 3, .stride = 2},
+                                       {.filter = {3, 1, 4}, .stride = {2, 1, 3}, .pad = Axes(0, 1, 2)}});
   conv.type = dice.one_of({Type::f16, Type::f16, Type::bf16, Type::f32});
   if (conv.type == Type::f32 && dice.below(2) == 0) conv.math = Math::tf32;
   conv.out = dice.one_of({conv.type, conv.type, conv.type, Type::f32, Type::f16});

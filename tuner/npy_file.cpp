@@ -43,7 +43,7 @@ Cloud parse_cloud(std::string_view rest) {
     refuse("its header has {} bytes, but the limit is {}", header_bytes, max_header_bytes);
   const std::string header(take(rest, header_bytes, "the header"));
 
-  const std::string type = field(header, "descr", "['\"]([^'\"]{0,40})['\"]");
+  const std::string type = field(header, "descr", R"(['"]([^'"]{0,40})['"])");
   if (!std::regex_match(type, std::regex("[<>]i[248]")))
     refuse("it holds '{}', but coordinates are int16, int32 or int64", type);
   const std::string shape = field(header, "shape", R"((\([^)]{0,80}\)))");

@@ -1,6 +1,7 @@
 #include "tuner/precompiler.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <set>
 #include <string_view>
@@ -24,6 +25,8 @@ Precompiler::Precompiler(Compiler& compiler, const std::vector<Recipe>& recipes)
     }
   }
   const auto work = [this, &compiler](const std::stop_token& stop) {
+    // On Linux this lowers the thread alone. A thread that times kernels, here or in another tuner, must not wait.
+    std::ignore = nice(10);
     for (std::size_t i = next_++; i < kernels_.size() && !stop.stop_requested(); i = next_++) {
       try {
         compiler.image_of(kernels_[i]);

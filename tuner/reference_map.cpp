@@ -57,7 +57,8 @@ double SortedCloud::mean_neighbours(const SparseConv& layer) const {
   const std::size_t step = rows_.size() / 8192 + 1;
   double sampled = 0;
   double found = 0;
-  for (std::size_t i = 0; i < rows_.size(); i += step, ++sampled) {
+  for (std::size_t i = 0; i < rows_.size(); i += step) {
+    ++sampled;
     for (const Point& offset : window.offsets) {
       const Point wanted = window.input_of(rows_[i].point, offset);
       const auto place = std::lower_bound(rows_.begin(), rows_.end(), Row{wanted, 0});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <tuple>
 #include <vector>
 
 #include "tilewright/problem.hpp"
@@ -15,7 +16,7 @@ class SortedCloud {
   struct Row {
     Point point;
     std::int32_t number;
-    auto operator<=>(const Row&) const = default;
+    bool operator<(const Row& other) const { return std::tie(point, number) < std::tie(other.point, other.number); }
   };
 
   /// Throws InputError for a duplicate.

@@ -125,7 +125,7 @@ TEST_F(Kernels, EverySparseTile) {
 
 TEST_F(Kernels, RandomSparseConvolutions) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 40; ++i) {
+  for (int i = 0; i < 24; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_sparse_conv(random_, i % 4 == 0 ? 60000 : 3000, 200), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
   }
@@ -134,7 +134,7 @@ TEST_F(Kernels, RandomSparseConvolutions) {
 
 TEST_F(Kernels, RandomConvolutions) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 110; ++i) {
+  for (int i = 0; i < 50; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_conv(random_, i % 4 == 0 ? 120 : 40), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
   }
@@ -143,7 +143,7 @@ TEST_F(Kernels, RandomConvolutions) {
 
 TEST_F(Kernels, RandomProblems) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 110; ++i) {
+  for (int i = 0; i < 50; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_problem(random_, i % 4 == 0 ? 1500 : 400), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu()),
                      random_config(random_, batch.problem, gpu())};

@@ -22,7 +22,7 @@ class SparseLibrary : public GpuTest {
   Coordinates on_gpu(const Cloud& cloud) { return {.data = to_gpu(cloud.coords), .rows = cloud.rows()}; }
 
   /// Packs the weights, and gives a function that queues the layer.
-  std::function<void()> layer(const SparseConv& conv, const SparseMap& map, const float* x, float* y) {
+  std::function<void()> layer(const SparseConv& conv, const SparseMap& map, const void* x, void* y) {
     const Plan plan = context().plan(conv);
     const PackedWeights packed =
         plan.pack(to_gpu(weights), WeightLayout::vck, scratch(plan.packed_weights_bytes()), stream());
