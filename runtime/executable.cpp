@@ -29,8 +29,7 @@ CUkernel load_kernel(const Launch& launch, Compiler& compiler, int ordinal) {
   return kernel;
 }
 
-void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bindings) {
-  const u64 first = bindings[map.base];
+CUtensorMap encode(const TensorMapRecipe& map, u64 first) {
   const u64 lead_bytes = first % word_bytes;
   const i64 element_bytes = map.dimensions.front().stride_bytes;
   std::array<cuuint64_t, max_map_rank> sizes{};
@@ -49,9 +48,11 @@ void encode(CUtensorMap& encoded, const TensorMapRecipe& map, const Bindings& bi
                                                         : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   // The enumeration counts doublings: 32, 64 and 128 bytes.
   const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
+  CUtensorMap encoded;
   driver().encode_tensor_map(&encoded, type, map.dimensions.size(), reinterpret_cast<void*>(first - lead_bytes),
                              sizes.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return encoded;
 }
 
 }  // namespace
@@ -62,20 +63,32 @@ Executable::Executable(Recipe recipe, Compiler& compiler, const Gpu& gpu, bool d
       dependent_launch_(dependent_launch && gpu.device().architecture >= 90) {
   const RelaxedCaptureScope relaxed;
   const ContextScope context(ordinal_);
-  for (const Launch& launch : recipe_.launches) kernels_.push_back(load_kernel(launch, compiler, ordinal_));
+  constexpr u64 any_word = u64{1} << 32;
+  for (const Launch& launch : recipe_.launches) {
+    Loaded& loaded = launches_.emplace_back(Loaded{load_kernel(launch, compiler, ordinal_), {}});
+    for (const TensorMapRecipe& map : launch.maps) loaded.maps.push_back(encode(map, any_word + map.base.offset_bytes));
+  }
 }
 
 void Executable::run(const Bindings& bindings, CUstream stream) const {
   const ContextScope context(ordinal_);
-  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+  for (std::size_t i = 0; i < launches_.size(); ++i) {
     const Launch& launch = recipe_.launches[i];
     const u64 blocks = launch.blocks_for(bindings);
     if (blocks == 0) continue;
     if (blocks > INT32_MAX) refuse("{} would need {} blocks, but the limit is 2^31", launch.kernel.entry, blocks);
     alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters;
     launch.parameters.write(parameters.data(), bindings);
-    alignas(64) std::array<CUtensorMap, max_tensor_maps> maps;
-    for (std::size_t map = 0; map < launch.maps.size(); ++map) encode(maps.at(map), launch.maps[map], bindings);
+    std::array<CUtensorMap, max_tensor_maps> maps;
+    for (std::size_t map = 0; map < launch.maps.size(); ++map) {
+      const Address base = launch.maps[map].base;
+      if (bindings[base.slot] % word_bytes == 0) {
+        maps.at(map) = launches_[i].maps[map];
+        driver().move_tensor_map(&maps[map], reinterpret_cast<void*>(bindings[base] / word_bytes * word_bytes));
+      } else {
+        maps.at(map) = encode(launch.maps[map], bindings[base]);
+      }
+    }
 
     std::array<CUlaunchAttribute, 2> attributes{};
     attributes[0].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -95,7 +108,7 @@ void Executable::run(const Bindings& bindings, CUstream stream) const {
                                 &attributes.at(first_attribute),
                                 end_attribute - first_attribute};
     std::array<void*, 2> arguments{parameters.data(), maps.data()};
-    driver().launch(&config, reinterpret_cast<CUfunction>(kernels_[i]), arguments.data(), nullptr);
+    driver().launch(&config, reinterpret_cast<CUfunction>(launches_[i].kernel), arguments.data(), nullptr);
   }
 }
 

@@ -19,8 +19,13 @@ class Executable {
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
 
  private:
+  struct Loaded {
+    CUkernel kernel;
+    std::vector<CUtensorMap> maps;  // Encoded for a pointer that starts a word, so that a run only has to move them.
+  };
+
   Recipe recipe_;
-  std::vector<CUkernel> kernels_;
+  std::vector<Loaded> launches_;
   int ordinal_;
   bool dependent_launch_;
 };

@@ -42,6 +42,7 @@ class Kernels : public GpuTest {
   }
 
   /// For each tile, instruction, pipeline and swap, one candidate, with its other knobs chosen at random.
+  /// To save time, each call takes the next share of them.
   Batch every_tile(const std::string& words, const std::string& pattern) {
     Batch batch{problem(words), {}};
     std::vector<Candidate> candidates = matching(pattern, batch.problem, gpu());
@@ -51,12 +52,17 @@ class Kernels : public GpuTest {
       Config outline{config.kernel};
       if (auto* kernel = std::get_if<WarpgroupConfig>(&outline.kernel)) *kernel = {kernel->tile, kernel->swap};
       if (auto* kernel = std::get_if<PatchConfig>(&outline.kernel)) *kernel = {kernel->tile};
-      if (seen.insert(name_of(outline)).second) batch.configs.push_back(config);
+      const std::string name = name_of(outline);
+      const bool has_turn = std::hash<std::string>()(name) % shares_ == calls_ % shares_ || batch.configs.empty();
+      if (has_turn && seen.insert(name).second) batch.configs.push_back(config);
     }
+    ++calls_;
     return batch;
   }
 
   std::mt19937 random_{1};
+  int shares_ = std::getenv("TILEWRIGHT_THOROUGH") != nullptr ? 1 : 4;  // A run takes one of them.
+  std::size_t calls_ = 0;
 };
 
 TEST_F(Kernels, EveryWarpTile) {
@@ -125,7 +131,7 @@ TEST_F(Kernels, EverySparseTile) {
 
 TEST_F(Kernels, RandomSparseConvolutions) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 24; ++i) {
+  for (int i = 0; i < 40 / shares_; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_sparse_conv(random_, i % 4 == 0 ? 60000 : 3000, 200), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
   }
@@ -134,7 +140,7 @@ TEST_F(Kernels, RandomSparseConvolutions) {
 
 TEST_F(Kernels, RandomConvolutions) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 50; ++i) {
+  for (int i = 0; i < 100 / shares_; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_conv(random_, i % 4 == 0 ? 120 : 40), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu())};
   }
@@ -143,7 +149,7 @@ TEST_F(Kernels, RandomConvolutions) {
 
 TEST_F(Kernels, RandomProblems) {
   std::vector<Batch> batches;
-  for (int i = 0; i < 50; ++i) {
+  for (int i = 0; i < 100 / shares_; ++i) {
     Batch& batch = batches.emplace_back(Batch{random_problem(random_, i % 4 == 0 ? 1500 : 400), {}});
     batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu()),
                      random_config(random_, batch.problem, gpu())};
