@@ -61,7 +61,8 @@ TW_DEVICE void start_map(const MapParameters& parameters) {
   if constexpr (K::kind == MapKind::transposed) fill(layout.table, layout.row_masks, absent);
   if (grid_thread() != 0) return;
   const auto count = [](u64 address, u32 extent) { return GlobalArray{address}.get(0, address != 0, extent); };
-  const u32 rows = K::kind == MapKind::downsample ? 0 : count(parameters.count, layout.extents.rows);
+  u32 rows = 0;
+  if constexpr (K::kind != MapKind::downsample) rows = count(parameters.count, layout.extents.rows);
   const u32 input_rows = count(parameters.input_count, layout.extents.input_rows);
   const bool fit = rows <= layout.extents.rows && input_rows <= layout.extents.input_rows;
   step.set_rows(fit ? rows : 0);
