@@ -9,6 +9,7 @@
 #include "generator/problem.hpp"
 #include "generator/sparse/map.hpp"
 #include "generator/sparse/problem.hpp"
+#include "tuner/known_device.hpp"
 #include "tuner/operands.hpp"
 #include "tuner/precompiler.hpp"
 
@@ -62,22 +63,6 @@ void add_maps(std::vector<Recipe>& recipes, SparseConv conv) {
   for (const MapSpec& spec : maps_for(conv)) recipes.push_back(map_recipe(spec));
   for (const bool torchsparse_order : {false, true})
     recipes.push_back(map_recipe(table_spec(filter_of(conv), torchsparse_order)));
-}
-
-/// An entry has only part of what the generator knows about a GPU. The rest comes from a GPU of that kind if this
-/// machine has one, and else from the architecture.
-Device device_for(const DeviceKey& key) {
-  try {
-    for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
-      if (key_of(describe_gpu(ordinal)) == key) return describe_gpu(ordinal);
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this machine has no driver.
-  }
-  check_range("sm_count", {key.sm_count}, 1, 4096);
-  Device device = device_named(fmt::format("sm_{}", key.architecture));
-  device.name = key.name;
-  device.sm_count = key.sm_count;
-  return device;
 }
 
 /// The kernels of each architecture.

@@ -1,11 +1,13 @@
 // tilewright emit, tilewright show and tilewright devices
 #include "cache/choice.hpp"
 #include "cache/cubin_store.hpp"
+#include "cache/files.hpp"
 #include "generator/embedded.hpp"
 #include "generator/problem.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/nvrtc.hpp"
 #include "tuner/cli/commands.hpp"
+#include "tuner/cli/report.hpp"
 
 namespace tilewright::cli {
 namespace {
@@ -64,6 +66,11 @@ bool run_emit(const Options& options) {
 bool run_show(const Options& options) {
   const std::filesystem::path cache = cache_file_of(options.cache);
   const std::vector<Entry> entries = read_cache(cache, warn);
+  if (entries.empty()) warn(fmt::format("{} has no entries", cache.string()));
+  if (!options.output.empty()) {
+    replace_file(options.output, html_report(cache.filename().string(), entries), /*durable=*/false);
+    return true;
+  }
   std::vector<NamedProblem> problems;
   std::size_t device_width = 3;
   for (const Entry& entry : entries) {
@@ -86,7 +93,6 @@ bool run_show(const Options& options) {
     put_time(row, entry.problem, entry.time_us);
     results.print(row);
   }
-  if (entries.empty()) warn(fmt::format("{} has no entries", cache.string()));
   return true;
 }
 

@@ -66,8 +66,16 @@ class Program {
     emit->add_option("--as", options_.form, "What to print (default: cuda)")
         ->transform(CLI::IsMember({"cuda", "ptx", "list"}, CLI::ignore_case));
 
-    command("show", "List the entries of a cache file", run_show)
-        ->add_option("CACHE", options_.cache, "The cache file (default: the one that tune writes)");
+    CLI::App* show = command("show", "List the entries of a cache file", run_show);
+    show->add_option("CACHE", options_.cache, "The cache file (default: the one that tune writes)");
+    show->add_option("--html", options_.output, "Write a page with each time against its floor, and a roofline plot")
+        ->type_name("FILE.html")
+        ->check([](const std::string& name) {
+          // So that `show --html h100.json` cannot replace a cache.
+          return lower_case(std::filesystem::path(name).extension()).starts_with(".htm") ? ""
+                                                                                         : "the name must end in .html";
+        })
+        ->excludes("--json");
     CLI::App* merge =
         command("merge", "Bring cache files together, keeping the best entry for each problem", run_merge);
     merge->add_option("CACHE", options_.caches, "The cache files")->required();
