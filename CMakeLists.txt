@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(tilewright VERSION 0.1.0 LANGUAGES CXX)
 
 option(TILEWRIGHT_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TILEWRIGHT_BUILD_PYTHON "Build the Python package" OFF)
 option(TILEWRIGHT_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -12,35 +13,36 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of a file's time, in the compiler and in clang-tidy, goes to the libraries' headers. So the files of a
+# folder are built as one, and the names in their anonymous namespaces must not clash.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 include(cmake/Embed.cmake)
 include(cmake/WgmmaOperands.cmake)
 
 find_package(Threads REQUIRED)
-find_package(fmt 8 REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(CLI11 2 REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# Only the toolkit's headers are needed to build: the driver and NVRTC are loaded at run time.
-set(cuda_hints "${CUDAToolkit_ROOT}" ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda)
-find_path(CUDA_INCLUDE_DIR nvrtc.h HINTS ${cuda_hints} PATH_SUFFIXES include)
-find_library(NVRTC_LIBRARY nvrtc HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
-if(NOT CUDA_INCLUDE_DIR OR NOT NVRTC_LIBRARY)
-  message(FATAL_ERROR "NVRTC was not found. Install the CUDA toolkit (12.0 or later), or set CUDA_HOME to its folder.")
-endif()
-
-# What every target of the project is compiled with. Everything is header-only, so that the libraries and the
-# program depend on nothing but the C++ runtime.
+# What every target of the project is compiled with.
 add_library(tilewright_internal INTERFACE)
+include(cmake/Dependencies.cmake)
 target_include_directories(tilewright_internal INTERFACE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
-target_include_directories(tilewright_internal SYSTEM INTERFACE "${CUDA_INCLUDE_DIR}" "${XXHASH_INCLUDE_DIR}")
-target_link_libraries(tilewright_internal INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
-target_compile_definitions(tilewright_internal INTERFACE TILEWRIGHT_VERSION="${PROJECT_VERSION}"
-                                                         TILEWRIGHT_BUILD_NVRTC="${NVRTC_LIBRARY}")
+target_compile_definitions(tilewright_internal INTERFACE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+if(NOT SKBUILD)  # A wheel runs on other machines.
+  target_compile_definitions(tilewright_internal INTERFACE TILEWRIGHT_BUILD_NVRTC="${NVRTC_LIBRARY}")
+endif()
 target_compile_options(tilewright_internal INTERFACE -Wall -Wextra -ffp-contract=off
                                                      $<$<BOOL:${TILEWRIGHT_WARNINGS_AS_ERRORS}>:-Werror>)
+
+function(tilewright_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
 
 function(tilewright_library name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
@@ -51,6 +53,7 @@ function(tilewright_library name)
                                                        $<INSTALL_INTERFACE:include>)
   target_link_libraries(tilewright_${name} PRIVATE $<BUILD_INTERFACE:tilewright_internal>)
   set_target_properties(tilewright_${name} PROPERTIES EXPORT_NAME ${name})
+  tilewright_group_by_folder(tilewright_${name} ${sources})
 endfunction()
 
 set(wgmma_operands "${PROJECT_BINARY_DIR}/generated/templates/ptx/wgmma_operands.cuh")
@@ -69,7 +72,7 @@ target_link_libraries(tilewright_tuner PUBLIC tilewright_runtime)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS tuner/cli/*.cpp)
 add_executable(tilewright ${cli_sources})
-target_link_libraries(tilewright PRIVATE tilewright_tuner tilewright_internal CLI11::CLI11)
+target_link_libraries(tilewright PRIVATE tilewright_tuner tilewright_internal)
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -81,6 +84,10 @@ install(DIRECTORY include/tilewright TYPE INCLUDE)
 install(EXPORT tilewright-targets NAMESPACE tilewright:: DESTINATION "${package_dir}")
 install(FILES cmake/tilewright-config.cmake "${PROJECT_BINARY_DIR}/tilewright-config-version.cmake"
         DESTINATION "${package_dir}")
+
+if(TILEWRIGHT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TILEWRIGHT_BUILD_TESTS)
   enable_testing()

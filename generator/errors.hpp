@@ -1,7 +1,7 @@
 // Formatted errors, and the answer of a legality rule.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 #include <string>

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "generator/conv/conv.hpp"
+#include "generator/embedded.hpp"
 #include "generator/gemm/gemm.hpp"
 #include "generator/problem.hpp"
 #include "generator/sparse/sparse.hpp"
@@ -67,7 +68,9 @@ std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout
 
 u64 packed_layout_key(const Problem& problem) {
   const std::optional<Recipe> recipe = packing_recipe(problem, WeightLayout::krsc);
-  return recipe ? std::hash<std::string>()(recipe->launches.front().kernel.source) | 1 : 0;
+  if (!recipe) return 0;
+  // Packed weights can be saved, and meet a later version. Languages without unsigned numbers hold 63 bits.
+  return std::hash<std::string>()(embedded_templates().hash + recipe->launches.front().kernel.source) >> 1 | 1;
 }
 
 }  // namespace tilewright

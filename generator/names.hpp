@@ -1,7 +1,7 @@
 // The names of enumerators, as files, the command line and generated source spell them.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -14,7 +14,7 @@
 #include "templates/spec/map.cuh"
 #include "templates/spec/warp.cuh"
 #include "templates/spec/warpgroup.cuh"
-#include "tilewright/plan.hpp"
+#include "tilewright/tune.hpp"
 
 namespace tilewright {
 
@@ -41,6 +41,8 @@ template <>
 inline constexpr auto names<Activation> = name_list("none", "relu", "relu6", "gelu", "silu");
 template <>
 inline constexpr auto names<Source> = name_list("tuned", "stale", "nearest", "model");
+template <>
+inline constexpr auto names<Effort> = name_list("quick", "normal", "exhaustive");
 template <>
 inline constexpr auto names<Rule> = name_list("linear", "exact", "requantize");
 template <>

@@ -86,4 +86,6 @@ Context::Context(const ContextOptions& options) : state_(std::make_shared<State>
 
 Plan Context::plan(const Problem& problem) const { return state_->plan(canonical(problem)); }
 
+int Context::device() const { return state_->gpu.ordinal(); }
+
 }  // namespace tilewright

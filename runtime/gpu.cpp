@@ -1,6 +1,6 @@
 #include "runtime/gpu.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <bit>
@@ -95,7 +95,10 @@ Buffer allocate_on_gpu(std::size_t bytes) {
   CUdeviceptr address = 0;
   const CUresult result = driver().allocate.unchecked(&address, std::max<std::size_t>(bytes, 1));
   check_driver_result(result, fmt::format("allocating {} MiB of GPU memory", ceil_div(bytes, 1U << 20)).c_str());
-  return {address, std::shared_ptr<void>(nullptr, [address](void* /*unused*/) { driver().free.unchecked(address); })};
+  return {address, std::shared_ptr<void>(nullptr, [address](void* /*unused*/) {
+            const RelaxedCaptureScope relaxed;
+            driver().free.unchecked(address);
+          })};
 }
 
 }  // namespace tilewright

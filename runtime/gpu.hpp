@@ -44,10 +44,10 @@ class ContextScope {
   bool pushed_ = false;
 };
 
-/// Allows loading and allocating while some stream is being captured, which would otherwise end the capture.
+/// Allows loading, allocating and freeing while some stream is being captured, which would otherwise end the capture.
 class RelaxedCaptureScope {
  public:
-  RelaxedCaptureScope() { driver().exchange_capture_mode(&mode_); }
+  RelaxedCaptureScope() { driver().exchange_capture_mode.unchecked(&mode_); }
   RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
   RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
   ~RelaxedCaptureScope() { driver().exchange_capture_mode.unchecked(&mode_); }

@@ -1,7 +1,7 @@
 #include "runtime/nvrtc.hpp"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -17,9 +17,11 @@ namespace {
 
 void* open_library() {
   const char* chosen = std::getenv("TILEWRIGHT_NVRTC");
-  const std::vector<const char*> names = chosen != nullptr && *chosen != '\0'
-                                             ? std::vector{chosen}
-                                             : std::vector{TILEWRIGHT_BUILD_NVRTC, "libnvrtc.so.13", "libnvrtc.so.12"};
+  std::vector<const char*> names{"libnvrtc.so.13", "libnvrtc.so.12"};
+#ifdef TILEWRIGHT_BUILD_NVRTC
+  names.insert(names.begin(), TILEWRIGHT_BUILD_NVRTC);
+#endif
+  if (chosen != nullptr && *chosen != '\0') names = {chosen};
   std::vector<std::string> reasons;
   for (const char* name : names) {
     if (void* library = dlopen(name, RTLD_NOW)) return library;

@@ -1,4 +1,5 @@
 #include "generator/generator.hpp"
+#include "generator/names.hpp"
 #include "generator/problem.hpp"
 #include "generator/sparse/problem.hpp"
 #include "runtime/bindings.hpp"
@@ -60,12 +61,14 @@ void Plan::run(const SparseOperands& operands, Stream stream) const {
 }
 
 PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed, Stream stream) const {
-  const Recipe recipe = packing_of(*state_, layout);
+  const Executable& packer = state_->packers->get(std::string(name_of(layout)), [&] {
+    return Executable(packing_of(*state_, layout), *state_->compiler, state_->gpu, /*dependent_launch=*/false);
+  });
   Bindings bindings;
   bindings[Slot::input] = reinterpret_cast<u64>(weights);
   bindings[Slot::output] = reinterpret_cast<u64>(packed);
-  check_pointers(bindings, recipe);
-  Executable(recipe, *state_->compiler, state_->gpu, /*dependent_launch=*/false).run(bindings, stream);
+  check_pointers(bindings, packer.recipe());
+  packer.run(bindings, stream);
   return {packed, state_->packed_layout};
 }
 
@@ -86,6 +89,7 @@ DeviceQuantization Plan::upload(const Quantization& quantization) const {
 }
 
 std::size_t Plan::workspace_bytes() const { return state_->executable.recipe().workspace_bytes; }
+int Plan::device() const { return state_->gpu.ordinal(); }
 Source Plan::source() const { return state_->source; }
 const std::string& Plan::config() const { return state_->config_name; }
 const Problem& Plan::problem() const { return state_->problem; }

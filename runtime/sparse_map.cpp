@@ -146,6 +146,9 @@ void SparseMap::rebuild(Stream stream) const {
 
 std::int64_t SparseMap::rows(Stream stream) const { return wait_for_rows(*state_, stream); }
 
+std::int64_t SparseMap::input_capacity() const { return state_->inputs.rows; }
+std::int64_t SparseMap::output_capacity() const { return state_->outputs.rows; }
+
 Coordinates SparseMap::output_coordinates() const {
   const MapState& own = *state_;
   if (own.spec.kind == MapKind::table) refuse("a map from a table has no coordinates");

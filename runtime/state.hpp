@@ -19,6 +19,7 @@ struct Plan::State {
   u64 packed_layout;  // 0 if the operator packs no weights.
   Gpu gpu;
   std::shared_ptr<Compiler> compiler;
+  std::unique_ptr<OnceMap<Executable>> packers = std::make_unique<OnceMap<Executable>>();  // By the weights' layout.
 };
 
 struct Context::State {

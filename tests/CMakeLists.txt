@@ -8,9 +8,12 @@ target_compile_definitions(tilewright_test_support PUBLIC TILEWRIGHT_SOURCE_DIR=
 # The tests spend their time in the libraries, and build much faster like this.
 target_compile_options(tilewright_test_support PUBLIC -O1)
 
-file(GLOB cpu_tests CONFIGURE_DEPENDS *_test.cpp twin/*.cpp)
+add_library(tilewright_twin OBJECT twin/grid.cpp twin/machine.cpp)
+target_link_libraries(tilewright_twin PUBLIC tilewright_test_support)
+
+file(GLOB cpu_tests CONFIGURE_DEPENDS *_test.cpp)
 add_executable(tilewright_tests ${cpu_tests})
-target_link_libraries(tilewright_tests PRIVATE tilewright_test_support)
+target_link_libraries(tilewright_tests PRIVATE tilewright_twin)
 set_target_properties(tilewright_tests PROPERTIES ENABLE_EXPORTS ON)  # Kernels built for the twin call back into it.
 add_dependencies(tilewright_tests tilewright)
 gtest_discover_tests(tilewright_tests PROPERTIES ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
@@ -23,8 +26,10 @@ gtest_discover_tests(tilewright_gpu_tests TEST_PREFIX "Gpu."
                      PROPERTIES RESOURCE_LOCK gpu ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
 
 # A test finds this as libcuda.so.1 by putting its folder in LD_LIBRARY_PATH.
+add_library(tilewright_fake_functions OBJECT fake_driver/functions.cpp)
+target_link_libraries(tilewright_fake_functions PUBLIC tilewright_internal)
 add_library(tilewright_fake_driver MODULE fake_driver/driver.cpp)
-target_link_libraries(tilewright_fake_driver PRIVATE tilewright_internal)
+target_link_libraries(tilewright_fake_driver PRIVATE tilewright_fake_functions)
 set_target_properties(tilewright_fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX ".so.1"
                                                         LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake_driver")
 add_dependencies(tilewright_tests tilewright_fake_driver)
@@ -33,9 +38,20 @@ add_executable(tilewright_planner planner/main.cpp)
 target_link_libraries(tilewright_planner PRIVATE tilewright_tuner tilewright_internal)
 
 # The same, with all of the runtime built again under ThreadSanitizer.
-add_executable(tilewright_planner_tsan planner/main.cpp $<FILTER:$<TARGET_PROPERTY:tilewright_runtime,SOURCES>,INCLUDE,\\.cpp$>)
+get_target_property(runtime_sources tilewright_runtime SOURCES)
+add_executable(tilewright_planner_tsan planner/main.cpp ${runtime_sources})
+tilewright_group_by_folder(tilewright_planner_tsan ${runtime_sources})
 target_link_libraries(tilewright_planner_tsan PRIVATE tilewright_tuner tilewright_internal)
 target_compile_options(tilewright_planner_tsan PRIVATE -O0 -fsanitize=thread)
 target_link_options(tilewright_planner_tsan PRIVATE -fsanitize=thread)
 set_target_properties(tilewright_planner_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_dependencies(tilewright_tests tilewright_planner tilewright_planner_tsan)
+
+if(TILEWRIGHT_BUILD_PYTHON)
+  add_library(tilewright_twin_driver SHARED twin/driver.cpp)
+  target_link_libraries(tilewright_twin_driver PRIVATE tilewright_twin tilewright_fake_functions)
+  target_compile_definitions(tilewright_twin_driver PRIVATE TWIN_LIBRARIES="${PROJECT_BINARY_DIR}/twin")
+  target_link_options(tilewright_twin_driver PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(tilewright_twin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                          LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/twin_driver")
+endif()

@@ -53,6 +53,9 @@ class Context {
   [[nodiscard]] SparseMap map_from_table(const NeighbourTable& table, const MapOptions& options = {},
                                          Stream stream = nullptr) const;
 
+  /// The GPU's ordinal.
+  [[nodiscard]] int device() const;
+
   [[nodiscard]] State& state() const { return *state_; }
 
  private:

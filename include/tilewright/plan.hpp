@@ -87,6 +87,8 @@ class Plan {
   [[nodiscard]] DeviceQuantization upload(const Quantization& quantization) const;
 
   [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The GPU's ordinal.
+  [[nodiscard]] int device() const;
   [[nodiscard]] Source source() const;
   /// The config's name, as `tilewright bench --config` takes it.
   [[nodiscard]] const std::string& config() const;

@@ -66,7 +66,11 @@ class SparseMap {
   /// Waits for `stream`, and gives the number of output rows. Throws InputError after a fault.
   [[nodiscard]] std::int64_t rows(Stream stream = nullptr) const;
 
-  /// The cloud of the output rows. Its `rows` is what a layer's output needs room for.
+  /// The rows that a layer's input and output need room for.
+  [[nodiscard]] std::int64_t input_capacity() const;
+  [[nodiscard]] std::int64_t output_capacity() const;
+
+  /// The cloud of the output rows.
   [[nodiscard]] Coordinates output_coordinates() const;
 
   [[nodiscard]] const State& state() const { return *state_; }

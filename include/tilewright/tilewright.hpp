@@ -8,5 +8,7 @@
 #include "tilewright/problem.hpp"
 #include "tilewright/quantization.hpp"
 #include "tilewright/sparse_map.hpp"
+#include "tilewright/tensor.hpp"
+#include "tilewright/text.hpp"
 #include "tilewright/tune.hpp"
 #include "tilewright/types.hpp"

@@ -1,9 +1,25 @@
 // What CUDA C++ has built in, for the host compiler. It is included ahead of every kernel.
 #pragma once
 
-#include <math.h>  // NOLINT(modernize-deprecated-headers): kernels use these names without std::.
-
 #include "tests/twin/threads.hpp"
+
+// <math.h> would take a third of the time that a kernel needs to build.
+extern "C" {
+float exp2f(float value);
+float fabsf(float value);
+float fmaf(float a, float b, float c);
+float fmaxf(float a, float b);
+float fminf(float a, float b);
+int ilogbf(float value);
+float ldexpf(float value, int exponent);
+float rintf(float value);
+double erfc(double value);
+double exp(double value);
+double fabs(double value);
+double fmax(double a, double b);
+double fmin(double a, double b);
+double sqrt(double value);
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 #define __CUDA_ARCH__ 800

@@ -21,19 +21,20 @@ std::string twin_headers() {
   return text;
 }
 
-/// Libraries are kept in the build folder, under a hash of all that went into them.
-Entry build(const Kernel& kernel) {
+}  // namespace
+
+Entry build(const Kernel& kernel, const fs::path& libraries) {
   static const std::string headers = twin_headers();
   const std::string source = fmt::format(
       "{}\nextern \"C\" void twin_entry(const void* bytes) {{\n"
       "  call_kernel({}{}, bytes);\n}}\n",
       kernel.source, kernel.entry.starts_with("reference") ? "tilewright::reference::" : "", kernel.entry);
-  const fs::path library = test::build_folder / "twin" / (hash_of(headers + source) + ".so");
+  const fs::path library = libraries / (hash_of(headers + source) + ".so");
   if (!exists(library)) {
     const test::TemporaryFolder folder;
     const std::string root = test::source_folder;
     const test::Outcome outcome = test::run_program(
-        {TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-O1", "-fno-inline", "-w", "-shared", "-fPIC", "-ffp-contract=off",
+        {TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-shared", "-fPIC", "-ffp-contract=off",
          "-fno-strict-aliasing", "-fno-gnu-unique", "-I" + root + "/tests/twin", "-I" + root, "-I" + root + "/include",
          "-include", "builtins.hpp", folder.write("kernel.cpp", source), "-o", folder / "kernel.so"});
     if (outcome.status != 0) fail("the twin cannot build {}:\n{}\n{}", kernel.entry, outcome.err, kernel.source);
@@ -44,8 +45,6 @@ Entry build(const Kernel& kernel) {
   if (handle == nullptr) fail("{}", dlerror());
   return reinterpret_cast<Entry>(dlsym(handle, "twin_entry"));
 }
-
-}  // namespace
 
 Buffer Machine::allocate(std::size_t bytes) {
   // The slack keeps allocations apart, so that an access just past one is not inside the next.
@@ -76,8 +75,8 @@ void Machine::run(const Recipe& recipe, const Bindings& bindings) {
     alignas(word_bytes) std::array<std::byte, max_parameter_bytes> parameters{};
     launch.parameters.write(parameters.data(), bindings);
     const Kernel& kernel = launch.kernel;
-    run_grid(entries.get(kernel.entry + kernel.source, [&] { return build(kernel); }), parameters.data(), launch,
-             allocations_);
+    run_grid(entries.get(kernel.entry + kernel.source, [&] { return build(kernel, test::build_folder / "twin"); }),
+             parameters.data(), launch, allocations_);
   }
 }
 

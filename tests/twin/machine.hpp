@@ -2,10 +2,15 @@
 // wgmma, TMA and clusters are not emulated.
 #pragma once
 
+#include <filesystem>
+
 #include "tests/twin/grid.hpp"
 #include "tuner/machine.hpp"
 
 namespace twin {
+
+/// Keeps what it builds in the folder `libraries`, under a hash of all that went into it.
+Entry build(const tilewright::Kernel& kernel, const std::filesystem::path& libraries);
 
 class Machine final : public tilewright::Machine {
  public:

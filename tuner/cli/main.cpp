@@ -1,6 +1,7 @@
 // The `tilewright` program. Exits with 0 on success, 1 when work failed, and 2 for bad usage or input.
 #include <CLI/CLI.hpp>
 
+#include "generator/names.hpp"
 #include "tuner/cli/commands.hpp"
 
 namespace tilewright::cli {
@@ -34,8 +35,11 @@ class Program {
     CLI::App* tune =
         with_workloads(command("tune", "Find the fastest kernel for each problem, and keep it in a cache", run_tune));
     add_target(tune, "Choose for this GPU by the cost model, without measuring");
-    tune->add_option("--effort", options_.effort, "How many candidates to try (default: normal)")
-        ->transform(CLI::CheckedTransformer(efforts_, CLI::ignore_case).description(""))
+    tune->add_option_function<std::string>(
+            "--effort", [this](const std::string& name) { options_.effort = named<Effort>(name); },
+            "How many candidates to try (default: normal)")
+        ->check(CLI::IsMember(std::vector<std::string>(names<Effort>.begin(), names<Effort>.end()), CLI::ignore_case)
+                    .description(""))
         ->type_name("quick|normal|exhaustive");
     tune->add_flag("--force", options_.force, "Tune again what is tuned already");
     tune->add_flag("--trials", options_.trials, "Also give the rough time of every candidate")->needs("--json");
@@ -155,8 +159,6 @@ class Program {
                   "Do not let a kernel start up while the last one ends");
   }
 
-  const std::map<std::string, Effort> efforts_{
-      {"quick", Effort::quick}, {"normal", Effort::normal}, {"exhaustive", Effort::exhaustive}};
   CLI::App app_{"Tilewright generates GPU kernels, finds the fastest by measuring, and remembers the answer.",
                 "tilewright"};
   Options options_;

@@ -107,7 +107,7 @@ inline float from_f16(u32 bits) {
   const int fraction = int(bits & 1023);
   const float finite =
       exponent == 0 ? float(fraction) * 0x1p-24F : float(1024 + fraction) * 0x1p-25F * float(1U << exponent);
-  const float magnitude = exponent < 31 ? finite : fraction == 0 ? INFINITY : NAN;
+  const float magnitude = exponent < 31 ? finite : fraction == 0 ? __builtin_inff() : __builtin_nanf("");
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 

@@ -1,0 +1,27 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_options(_core PRIVATE -Wall -Wextra)
+target_link_libraries(_core PRIVATE tilewright::tuner)
+# PyTorch has an fmt of its own.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _core DESTINATION tilewright COMPONENT python)
+  install(TARGETS tilewright DESTINATION tilewright/bin COMPONENT python)
+  return()
+endif()
+
+# Outside a wheel, PYTHONPATH=build/python gives the package.
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set(package "${CMAKE_CURRENT_BINARY_DIR}/tilewright")
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+add_custom_target(python_package ALL
+  COMMAND "${CMAKE_COMMAND}" -E copy_directory "${CMAKE_CURRENT_SOURCE_DIR}/tilewright" "${package}"
+  COMMAND "${CMAKE_COMMAND}" -E copy_if_different "$<TARGET_FILE:tilewright>" "${package}/bin/tilewright"
+  DEPENDS _core tilewright)

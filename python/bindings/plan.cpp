@@ -1,0 +1,162 @@
+// Plan, and what it makes.
+#include "bindings.hpp"
+
+namespace tilewright::python {
+namespace {
+
+struct HeldWeights {
+  PackedWeights weights;
+  int device;
+  Array memory;
+};
+
+/// Turns one call's operands into pointers. A tensor is checked against the plan; an address is taken on trust.
+class Call : public Place {
+ public:
+  Call(const Plan& plan, nb::handle stream) : Place(plan.device(), stream), plan_(plan) {}
+
+  void* operand(const char* name, Operand role, nb::handle value, std::int64_t rows = 0) {
+    return pointer(value, [&] {
+      Array tensor = array(name, value);
+      check_operand(plan_.problem(), role, layout_of(name, tensor), rows);
+      return tensor;
+    });
+  }
+
+  void* weights(nb::handle value, WeightLayout layout) {
+    return pointer(value, [&] {
+      Array tensor = array("weights", value);
+      check_weights(plan_.problem(), layout, layout_of("weights", tensor));
+      return tensor;
+    });
+  }
+
+  void* scratch(const char* name, nb::handle value, std::size_t (Plan::*bytes)() const) {
+    return pointer(value, [&] { return memory(name, value, (plan_.*bytes)()); });
+  }
+
+  [[nodiscard]] PackedWeights packed(const HeldWeights& held) const {
+    if (held.device != device) throw InputError("the weights were packed on another GPU");
+    return held.weights;
+  }
+
+  void run(const auto& operands) const {
+    without_gil([&] { plan_.run(operands, stream); });
+  }
+
+  std::vector<Array> arrays;
+
+ private:
+  void* pointer(nb::handle value, auto take) {
+    std::uintptr_t address = 0;
+    if (value.is_none() || nb::try_cast(value, address, /*convert=*/false)) return reinterpret_cast<void*>(address);
+    return const_cast<void*>(arrays.emplace_back(take()).data());
+  }
+
+  const Plan& plan_;
+};
+
+DeviceQuantization or_none(const DeviceQuantization* given) { return given != nullptr ? *given : DeviceQuantization(); }
+
+void run_gemm(const Plan& plan, nb::handle a, nb::handle b, nb::handle c, nb::handle bias, nb::handle residual,
+              nb::handle workspace, nb::handle stream, float alpha, float beta,
+              const DeviceQuantization* quantization) {
+  Call call(plan, stream);
+  call.run(GemmOperands{call.operand("a", Operand::input, a), call.operand("b", Operand::weights, b),
+                        call.operand("c", Operand::output, c), call.operand("bias", Operand::bias, bias),
+                        call.operand("residual", Operand::residual, residual), alpha, beta, or_none(quantization),
+                        call.scratch("workspace", workspace, &Plan::workspace_bytes)});
+}
+
+void run_conv(const Plan& plan, nb::handle x, const HeldWeights& weights, nb::handle y, nb::handle bias,
+              nb::handle residual, nb::handle workspace, nb::handle stream, float alpha, float beta,
+              const DeviceQuantization* quantization) {
+  if (std::holds_alternative<SparseConv>(plan.problem())) throw InputError("a sparse convolution needs a map");
+  Call call(plan, stream);
+  call.run(ConvOperands{call.operand("x", Operand::input, x), call.packed(weights),
+                        call.operand("y", Operand::output, y), call.operand("bias", Operand::bias, bias),
+                        call.operand("residual", Operand::residual, residual), alpha, beta, or_none(quantization),
+                        call.scratch("workspace", workspace, &Plan::workspace_bytes)});
+}
+
+void run_sparse(const Plan& plan, nb::handle x, const HeldWeights& weights, const HeldMap& map, nb::handle y,
+                nb::handle bias, nb::handle residual, nb::handle stream, float alpha, float beta) {
+  Call call(plan, stream);
+  const std::int64_t rows = map.map.output_capacity();
+  call.run(SparseOperands{call.operand("x", Operand::input, x, map.map.input_capacity()), call.packed(weights), map.map,
+                          call.operand("y", Operand::output, y, rows), call.operand("bias", Operand::bias, bias),
+                          call.operand("residual", Operand::residual, residual, rows), alpha, beta});
+}
+
+HeldWeights pack(const Plan& plan, nb::handle weights, const std::string& layout_name, nb::handle packed,
+                 nb::handle stream) {
+  Call call(plan, stream);
+  const auto layout = parse_name<WeightLayout>(layout_name);
+  void* to = call.scratch("packed", packed, &Plan::packed_weights_bytes);
+  const Array memory = call.arrays.empty() ? Array() : call.arrays.front();
+  const void* from = call.weights(weights, layout);
+  return {without_gil([&] { return plan.pack(from, layout, to, call.stream); }), call.device, memory};
+}
+
+template <class T>
+T field(nb::handle object, const char* name) {
+  T value{};
+  if (!nb::try_cast(object.attr(name), value)) throw InputError(std::string(name) + " has a wrong type or range");
+  return value;
+}
+
+DeviceQuantization upload(const Plan& plan, nb::handle numbers) {
+  const auto tensor = [&](const char* name) {
+    const auto given = field<std::optional<std::pair<float, int>>>(numbers, name);
+    return given ? Quantized{given->first, given->second} : Quantized{};
+  };
+  const Quantization quantization{tensor("input"),
+                                  field<std::vector<float>>(numbers, "weight_scales"),
+                                  tensor("output"),
+                                  field<std::vector<std::int32_t>>(numbers, "int_bias"),
+                                  field<std::vector<float>>(numbers, "float_bias"),
+                                  tensor("residual"),
+                                  tensor("intermediate"),
+                                  field<std::optional<int>>(numbers, "low"),
+                                  field<std::optional<int>>(numbers, "high")};
+  return without_gil([&] { return plan.upload(quantization); });
+}
+
+}  // namespace
+
+void define_plan(nb::module_& module) {
+  nb::class_<DeviceQuantization>(module, "DeviceQuantization", "Keep it as long as runs and CUDA graphs use it.");
+
+  nb::class_<HeldWeights>(module, "PackedWeights", "What Plan.pack() wrote. It keeps that tensor alive.")
+      .def(
+          "__init__",
+          [](HeldWeights* self, std::uintptr_t address, std::uint64_t layout, int device) {
+            new (self) HeldWeights{{reinterpret_cast<void*>(address), layout}, device, {}};
+          },
+          "address"_a, "layout"_a, "device"_a, "For packed weights that were copied to another address.")
+      .def_prop_ro("layout", [](const HeldWeights& self) { return self.weights.layout; });
+
+  const auto optional = [](const char* name) { return nb::arg(name) = nb::none(); };
+  nb::class_<Plan>(module, "Plan", "A problem with its kernels chosen, compiled and loaded.")
+      .def("run", run_sparse, "x"_a, "weights"_a, "map"_a, "y"_a, optional("bias"), optional("residual"),
+           optional("stream"), "alpha"_a = 1, "beta"_a = 1)
+      .def("run", run_conv, "x"_a, "weights"_a, "y"_a, optional("bias"), optional("residual"), optional("workspace"),
+           optional("stream"), "alpha"_a = 1, "beta"_a = 1, optional("quantization"))
+      .def("run", run_gemm, "a"_a, "b"_a, "c"_a, optional("bias"), optional("residual"), optional("workspace"),
+           optional("stream"), "alpha"_a = 1, "beta"_a = 1, optional("quantization"),
+           "Queues the work. Operands are DLPack tensors, which are checked, or addresses, which are not.")
+      .def("pack", pack, "weights"_a, "layout"_a, "packed"_a, optional("stream"),
+           "Queues the packing of a convolution's weights into `packed`, which has packed_weights_bytes.")
+      .def("upload", upload, "quantization"_a, "Checks the numbers, and copies them to the GPU.")
+      .def_prop_ro("packed_weights_bytes", &Plan::packed_weights_bytes)
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("config", &Plan::config)
+      .def_prop_ro("device", &Plan::device)
+      .def_prop_ro("source", [](const Plan& plan) { return to_name(plan.source()); })
+      .def_prop_ro("problem", [](const Plan& plan) { return from_problem(plan.problem()); })
+      .def("__repr__", [](const Plan& plan) {
+        return nb::str("<Plan {} ({}) for {}>").format(plan.config(), to_name(plan.source()), to_json(plan.problem()));
+      });
+}
+
+}  // namespace tilewright::python

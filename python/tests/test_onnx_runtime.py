@@ -1,0 +1,88 @@
+"""Integer results against ONNX Runtime's, bit for bit."""
+
+import os
+
+import numpy
+import onnx
+import pytest
+import torch
+import torchvision
+from onnx import helper, numpy_helper
+
+import tilewright.torch as tw
+from onnx_models import export, model_of, quantize, run
+from support import assert_equal
+
+
+def codes(dice, dtype, *shape):
+    return dice.integers(numpy.iinfo(dtype).min, numpy.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def check_layer(node, values):
+    """Runs a QLinearConv node on the values that ONNX Runtime gave it."""
+    x, sx, zx, weight, sw, zw, sy, zy, *bias = (values[name] for name in node.input)
+    assert not zw.any()
+    attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    numbers = tw.Quantization(input=(sx, zx), weight_scales=sw, output=(sy, zy), int_bias=bias[0] if bias else ())
+    window = [attributes.get(*each) for each in [("strides", 1), ("pads", 0), ("dilations", 1), ("group", 1)]]
+    y = tw.quantized_conv2d(torch.tensor(x), torch.tensor(weight), numbers, *window)
+    assert_equal(y, torch.tensor(values[node.output[0]]))
+
+
+def test_matmul_agrees_with_matmul_integer():
+    dice = numpy.random.default_rng(0)
+    inputs = {"a": codes(dice, "int8", 3, 19, 70), "b": codes(dice, "int8", 3, 70, 21)}
+    expected = run(model_of([helper.make_node("MatMulInteger", ["a", "b"], ["c"])], inputs), inputs)["c"]
+    result = tw.matmul(*map(torch.tensor, inputs.values()))
+    assert result.dtype == torch.int32
+    assert_equal(result, torch.tensor(expected))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "c", "k", "size", "attributes"),
+    [
+        ("uint8", 3, 16, 5, {"strides": [2, 2], "pads": [2, 1, 0, 3]}),
+        ("int8", 24, 19, 3, {"dilations": [2, 1], "pads": [2, 1, 2, 1]}),
+        ("uint8", 16, 16, 3, {"group": 16, "pads": [1, 1, 1, 1]}),
+        ("uint8", 16, 32, 1, {"group": 4}),
+    ],
+)
+def test_quantized_conv2d_agrees_with_qlinear_conv(dtype, c, k, size, attributes):
+    dice = numpy.random.default_rng(1)
+    inputs = {"x": codes(dice, dtype, 2, c, 9, 8)}
+    constants = {
+        "sx": numpy.float32(0.02),
+        "zx": codes(dice, dtype),
+        "w": codes(dice, "int8", k, c // attributes.get("group", 1), size, size),
+        "sw": dice.uniform(0.001, 0.01, k).astype("float32"),
+        "zw": numpy.zeros(k, "int8"),
+        "sy": numpy.float32(0.05),
+        "zy": codes(dice, dtype),
+        "bias": dice.integers(-9000, 9000, k, "int32"),
+    }
+    node = helper.make_node("QLinearConv", ["x", *constants], ["y"], **attributes)
+    check_layer(node, inputs | constants | run(model_of([node], inputs, constants), inputs))
+
+
+@pytest.mark.parametrize(("name", "layers"), [("resnet50", 53), ("mobilenet_v2", 52)])
+def test_every_convolution_of_a_quantized_network_agrees(name, layers, device, tmp_path):
+    if device.type != "cuda" and not os.environ.get("TILEWRIGHT_THOROUGH"):
+        pytest.skip("needs a GPU, or TILEWRIGHT_THOROUGH=1 and some minutes on the CPU twin")
+    shape = (2, 3, 224, 224) if device.type == "cuda" else (2, 3, 64, 64)
+    image = numpy.random.default_rng(2).standard_normal(shape, "float32")
+    with torch.device("cpu"):
+        network = torchvision.models.get_model(name)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1
+        network(torch.tensor(image))  # Random weights need these statistics to keep the activations in range.
+    model = onnx.load(quantize(export(network, shape, tmp_path / "float.onnx"), image, "QOperator"))
+
+    nodes = [node for node in model.graph.node if node.op_type == "QLinearConv"]
+    names = {name for node in nodes for name in (node.input[0], node.output[0])}
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(names)))
+    values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer} | run(model, {"x": image})
+    assert len(nodes) == layers
+    for node in nodes:
+        assert len(numpy.unique(values[node.output[0]])) > 50
+        check_layer(node, values)

@@ -1,0 +1,45 @@
+"""Tilewright generates GPU kernels, finds the fastest by measuring, and remembers the answer.
+
+This package is its C++ library, on DLPack tensors. `tilewright.torch` has ops for PyTorch.
+"""
+
+from tilewright._core import (
+    DeviceQuantization,
+    Error,
+    InputError,
+    PackedWeights,
+    Plan,
+    SparseMap,
+    Trial,
+    TuneResult,
+    __version__,
+    gemm_of,
+    output_size,
+    to_json,
+    tune,
+)
+from tilewright.context import Context
+from tilewright.problems import Conv2d, Gemm, Problem, SparseConv
+from tilewright.quantization import Quantization
+
+__all__ = [
+    "Context",
+    "Conv2d",
+    "DeviceQuantization",
+    "Error",
+    "Gemm",
+    "InputError",
+    "PackedWeights",
+    "Plan",
+    "Problem",
+    "Quantization",
+    "SparseConv",
+    "SparseMap",
+    "Trial",
+    "TuneResult",
+    "__version__",
+    "gemm_of",
+    "output_size",
+    "to_json",
+    "tune",
+]

@@ -1,0 +1,176 @@
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, overload
+
+from tilewright.problems import Conv2d, Gemm, Problem, Sizes, Type, WeightLayout
+from tilewright.quantization import Quantization
+
+__version__: str
+
+class _Tensor(Protocol):
+    def __dlpack__(self, *, stream: Any = ...) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+class _CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+_Operand: TypeAlias = _Tensor | int
+_Stream: TypeAlias = _CudaStream | int | None
+_Allocate: TypeAlias = Callable[[int], _Tensor] | None
+_Strided: TypeAlias = tuple[Type, Sequence[int], Sequence[int]]
+
+class Error(RuntimeError): ...
+class InputError(Error, ValueError): ...
+class DeviceQuantization: ...
+
+class PackedWeights:
+    def __init__(self, address: int, layout: int, device: int) -> None: ...
+    @property
+    def layout(self) -> int: ...
+
+class SparseMap:
+    def transposed(self, stream: _Stream = None) -> SparseMap: ...
+    def rebuild(self, stream: _Stream = None) -> None: ...
+    def rows(self, stream: _Stream = None) -> int: ...
+    @property
+    def input_capacity(self) -> int: ...
+    @property
+    def output_capacity(self) -> int: ...
+    @property
+    def coords(self) -> _Tensor: ...
+    @property
+    def count(self) -> _Tensor | None: ...
+
+class Plan:
+    @overload
+    def run(
+        self,
+        x: _Operand,
+        weights: PackedWeights,
+        y: _Operand,
+        bias: _Operand | None = None,
+        residual: _Operand | None = None,
+        workspace: _Operand | None = None,
+        stream: _Stream = None,
+        alpha: float = 1,
+        beta: float = 1,
+        quantization: DeviceQuantization | None = None,
+    ) -> None: ...
+    @overload
+    def run(
+        self,
+        x: _Operand,
+        weights: PackedWeights,
+        map: SparseMap,
+        y: _Operand,
+        bias: _Operand | None = None,
+        residual: _Operand | None = None,
+        stream: _Stream = None,
+        alpha: float = 1,
+        beta: float = 1,
+    ) -> None: ...
+    @overload
+    def run(
+        self,
+        a: _Operand,
+        b: _Operand,
+        c: _Operand,
+        bias: _Operand | None = None,
+        residual: _Operand | None = None,
+        workspace: _Operand | None = None,
+        stream: _Stream = None,
+        alpha: float = 1,
+        beta: float = 1,
+        quantization: DeviceQuantization | None = None,
+    ) -> None: ...
+    def pack(
+        self, weights: _Operand, layout: WeightLayout, packed: _Operand, stream: _Stream = None
+    ) -> PackedWeights: ...
+    def upload(self, quantization: Quantization) -> DeviceQuantization: ...
+    @property
+    def packed_weights_bytes(self) -> int: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    @property
+    def config(self) -> str: ...
+    @property
+    def device(self) -> int: ...
+    @property
+    def source(self) -> Literal["tuned", "stale", "nearest", "model"]: ...
+    @property
+    def problem(self) -> Problem: ...
+
+class Context:
+    def __init__(
+        self,
+        cache: str | os.PathLike[str] | None,
+        device: int | None,
+        workspace_limit_bytes: int | None,
+        dependent_launch: bool,
+        on_warning: Callable[[str], None],
+    ) -> None: ...
+    def plan(self, problem: Problem) -> Plan: ...
+    def submanifold(
+        self,
+        coords: _Tensor,
+        *,
+        filter: Sizes = 3,
+        pad: Sizes | None = None,
+        count: _Tensor | None = None,
+        allocate: _Allocate = None,
+        stream: _Stream = None,
+    ) -> SparseMap: ...
+    def downsample(
+        self,
+        coords: _Tensor,
+        *,
+        filter: Sizes,
+        stride: Sizes,
+        pad: Sizes | None = None,
+        grid: Sizes | None = None,
+        count: _Tensor | None = None,
+        capacity: int | None = None,
+        allocate: _Allocate = None,
+        stream: _Stream = None,
+    ) -> SparseMap: ...
+    def map_from_table(
+        self,
+        table: _Tensor,
+        input_rows: int,
+        *,
+        filter: Sizes = 3,
+        torchsparse_order: bool = False,
+        count: _Tensor | None = None,
+        allocate: _Allocate = None,
+        stream: _Stream = None,
+    ) -> SparseMap: ...
+    @property
+    def device(self) -> int: ...
+
+class Trial:
+    @property
+    def config(self) -> str: ...
+    @property
+    def time_us(self) -> float: ...
+
+class TuneResult:
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def time_us(self) -> float: ...
+    @property
+    def trials(self) -> list[Trial]: ...
+    @property
+    def failures(self) -> list[str]: ...
+
+def tune(
+    context: Context,
+    problem: Problem,
+    *,
+    effort: Literal["quick", "normal", "exhaustive"] = "normal",
+    warmup: int = 1,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> TuneResult: ...
+def gemm_of(a: _Strided, b: _Strided) -> Gemm | None: ...
+def to_json(problem: Problem) -> str: ...
+def output_size(conv: Conv2d) -> tuple[int, int]: ...

@@ -1,0 +1,104 @@
+"""What the ops ask of their tensors, and how they keep a plan for each kind that they meet."""
+
+import math
+import secrets
+import weakref
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from tilewright.problems import Type
+from tilewright.torch import _device
+
+TYPES: dict[torch.dtype, Type] = {
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.int8: "s8",
+    torch.uint8: "u8",
+    torch.int32: "s32",
+}
+
+
+class Kind(NamedTuple):
+    """All of a tensor that decides a plan."""
+
+    shape: torch.Size
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+    misalignment: int
+
+
+Described: TypeAlias = Tensor | Kind
+"""Checks take either, so that one serves both a call and its tracing."""
+
+
+def kind_of(tensor: Tensor | None) -> Any:
+    """The fields of a Kind, in a plain tuple because every call makes them."""
+    if tensor is None:
+        return None
+    try:
+        return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() & 15
+    except RuntimeError as error:
+        raise TypeError("expected a strided tensor with memory of its own, not a sparse or nested one") from error
+
+
+def kinds(*fields: Any) -> list[Any]:
+    return [each and Kind(*each) for each in fields]
+
+
+def alignment(*addresses: int | None) -> int:
+    return math.gcd(16, *filter(None, addresses))
+
+
+def address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def check_input(op: str, name: str, tensor: Described | None, dtypes: Sequence[torch.dtype]) -> None:
+    if tensor is None:
+        raise TypeError(f"{op}: {name} is None")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{op}: {name} is {tensor.dtype}, but must be one of {', '.join(map(str, dtypes))}")
+    if tensor.device.type not in (_device.TYPE, "meta"):
+        raise ValueError(f"{op}: {name} is on {tensor.device}, but must be on an NVIDIA GPU")
+
+
+def check_like(
+    op: str,
+    name: str,
+    tensor: Described | None,
+    dtype: torch.dtype,
+    device: torch.device,
+    shape: Sequence[int] | None = None,
+) -> None:
+    if tensor is None:
+        return
+    if tensor.dtype != dtype:
+        raise TypeError(f"{op}: {name} is {tensor.dtype}, but must be {dtype}")
+    if tensor.device != device:
+        raise ValueError(f"{op}: {name} is on {tensor.device}, but the input is on {device}")
+    if shape is not None and tuple(tensor.shape) != tuple(shape):
+        raise ValueError(f"{op}: {name} has the shape {list(tensor.shape)}, but needs {list(shape)}")
+
+
+class Handled:
+    """An op takes only tensors and numbers, so it is given such an object as its `handle`."""
+
+    _live: ClassVar["weakref.WeakValueDictionary[int, Any]"] = weakref.WeakValueDictionary()
+    handle: int
+
+    def _register(self) -> None:
+        # At random, so that a graph that was saved with a handle never finds another object under it.
+        vars(self)["handle"] = secrets.randbits(62)
+        self._live[self.handle] = self
+
+    @classmethod
+    def find(cls, handle: int) -> Any:
+        found = cls._live.get(handle)
+        if not isinstance(found, cls):
+            raise ValueError(f"the {cls.__name__} that this op was given no longer exists; keep a reference to it")
+        return found

@@ -1,0 +1,281 @@
+"""conv2d and quantized_conv2d. Images are [n, c, h, w] tensors; only those in channels_last are read in place."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import tilewright
+from tilewright._core import DeviceQuantization, Plan
+from tilewright.problems import Activation
+from tilewright.torch import _device
+from tilewright.torch._dispatch import Op, outside_graphs
+from tilewright.torch._operands import (
+    TYPES,
+    Described,
+    Handled,
+    address,
+    alignment,
+    check_input,
+    check_like,
+    kind_of,
+    kinds,
+)
+from tilewright.torch.weights import PackedWeight, Packer, checked_shape, split
+
+_FLOATS = (torch.float16, torch.bfloat16)
+_CODES = (torch.int8, torch.uint8)
+
+
+class Quantization(tilewright.Quantization, Handled):
+    """A layer's numbers, which are copied to a GPU on first use. Keep it as long as a graph uses it."""
+
+    _uploads: dict[Any, DeviceQuantization]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["_uploads"] = {}
+        self._register()
+
+    def _on_gpu(self, plan: Plan, key: Any) -> DeviceQuantization:
+        return self._uploads.get(key) or self._uploads.setdefault(key, plan.upload(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Quantization, **dataclasses.asdict(self)), ()
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    *,
+    residual: Tensor | None = None,
+    activation: Activation = "none",
+) -> Tensor:
+    """activation(torch.nn.functional.conv2d(...) + residual), in channels_last, for float16 and bfloat16.
+
+    `padding` may also be (top, left, bottom, right).
+    """
+    weight, packed = split(weight)
+    return _conv2d_op.call((x, weight, bias, residual), *_window(stride, padding, dilation), groups, activation, packed)
+
+
+def quantized_conv2d(
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    quantization: Quantization,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    *,
+    residual: Tensor | None = None,
+    activation: Activation = "none",
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """ONNX's QLinearConv on int8 or uint8 codes with int8 weights, with a fused residual and activation."""
+    if not isinstance(quantization, Quantization):
+        raise TypeError("quantized_conv2d: quantization must be a tilewright.torch.Quantization")
+    weight, packed = split(weight)
+    rest = (*_window(stride, padding, dilation), groups, activation, packed, quantization.handle, out_dtype)
+    return _quantized_conv2d_op.call((x, weight, residual), *rest)
+
+
+@outside_graphs
+def pack_conv2d(
+    weight: Tensor, *, dilation: int | Sequence[int] = 1, groups: int = 1, input_dtype: torch.dtype | None = None
+) -> PackedWeight:
+    """Packs a [k, c / groups, h, w] weight once. The ops pack one that is given as a tensor on every call."""
+    check_input("pack_conv2d", "weight", weight, (*_FLOATS, torch.int8))
+    if weight.dim() != 4:
+        raise ValueError(f"pack_conv2d: weight has the shape {list(weight.shape)}, but needs 4 dimensions")
+    if input_dtype not in (None, *(_CODES if weight.dtype == torch.int8 else [weight.dtype])):
+        raise TypeError(f"pack_conv2d: an input of {input_dtype} cannot meet a weight of {weight.dtype}")
+    k, c, *filter = weight.shape
+    steps = _window(1, 0, dilation)[2]
+    h, w = (size * step for size, step in zip(filter, steps, strict=True))
+    # With no images there is no kernel to compile.
+    layer = tilewright.Conv2d(
+        type=TYPES[input_dtype or weight.dtype],
+        n=0,
+        h=h,
+        w=w,
+        c=c * groups,
+        k=k,
+        filter=tuple(filter),
+        dilation=steps,
+        groups=groups,
+    )
+    return _pack(Packer(_device.context_of(weight.device).plan(layer)), weight.detach().resolve_neg())
+
+
+def _pack(packer: Packer, weight: Tensor) -> PackedWeight:
+    if weight.is_contiguous(memory_format=torch.channels_last):
+        return packer.pack(weight, "krsc")
+    return packer.pack(weight.contiguous(), "kcrs")
+
+
+def _window(*values: int | Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+    """The stride and the dilation as two numbers, and the padding as four."""
+    result = []
+    for name, value, count in zip(("stride", "padding", "dilation"), values, (2, 4, 2), strict=True):
+        given = tuple(value) if isinstance(value, tuple | list) else (value,)
+        if isinstance(value, str) or len(given) not in (1, 2, count):
+            raise ValueError(f"{name} must be a number{', a pair or four' if count == 4 else ' or a pair'}: {value!r}")
+        result.append(given * (count // len(given)))
+    return tuple(result)  # type: ignore[return-value]
+
+
+class _Layer(NamedTuple):
+    """All of a call but its tensors."""
+
+    op: str
+    out_dtype: torch.dtype | None
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    groups: int
+    activation: Any
+    packed: Sequence[int]
+
+    def result(
+        self, x: Described, weight: Described, bias: Described | None, residual: Described | None
+    ) -> tuple[tuple[int, ...], torch.dtype, tuple[int, ...]]:
+        """Checks the operands, and gives the result's shape and dtype, and the filter's size."""
+        op, quantized = self.op, self.op != "conv2d"
+        check_input(op, "x", x, _CODES if quantized else _FLOATS)
+        filters = checked_shape(op, weight, self.packed, torch.int8 if quantized else x.dtype, x.device)
+        if len(x.shape) != 4 or len(filters) != 4 or x.shape[1] != filters[1] * self.groups:
+            raise ValueError(
+                f"{op}: x must be [n, c, h, w] and weight [k, c / groups, r, s], but they are {list(x.shape)} and "
+                f"{list(filters)}, with groups={self.groups}"
+            )
+        shape = [x.shape[0], filters[0]]
+        for i in range(2):
+            room = x.shape[2 + i] + self.padding[i] + self.padding[2 + i] - (filters[2 + i] - 1) * self.dilation[i] - 1
+            if room < 0 or self.stride[i] < 1:
+                raise ValueError(f"{op}: the filter must fit the padded image, and the stride must be positive")
+            shape.append(room // self.stride[i] + 1)
+        dtype = self.out_dtype or x.dtype
+        if dtype not in (*_CODES, *_FLOATS, torch.float32):
+            raise TypeError(f"{op}: out_dtype is {dtype}, but must be int8, uint8, float16, bfloat16 or float32")
+        check_like(op, "bias", bias, dtype, x.device, filters[:1])
+        check_like(op, "residual", residual, dtype, x.device, shape)
+        return tuple(shape), dtype, filters[2:]
+
+    def fake(self, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+        shape, dtype, _ = self.result(x, weight, bias, residual)
+        return torch.empty(shape, dtype=dtype, device=x.device, memory_format=torch.channels_last)
+
+
+class _Step(NamedTuple):
+    plan: Plan
+    packer: Packer
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    upload_key: tuple[Any, ...]
+
+
+@_device.memoized
+def _step(layer: _Layer, has_bias: bool, intermediate: bool, *fields: Any) -> _Step:
+    x, weight, bias, residual = kinds(*fields)
+    shape, dtype, filter = layer.result(x, weight, bias, residual)
+    n, c, h, w = x.shape
+    problem = tilewright.Conv2d(
+        type=TYPES[x.dtype],
+        n=n,
+        h=h,
+        w=w,
+        c=c,
+        k=shape[1],
+        filter=filter,
+        stride=tuple(layer.stride),
+        dilation=tuple(layer.dilation),
+        pad=tuple(layer.padding),
+        groups=layer.groups,
+        out=TYPES[dtype],
+        bias=has_bias,
+        residual=residual is not None,
+        activation=layer.activation,
+        intermediate=intermediate,
+        align=alignment(*(each.misalignment for each in (x, bias, residual) if each)),
+    )
+    plan = _device.context_of(x.device).plan(problem)
+    upload_key = (x.device, x.dtype, dtype, shape[1], c // layer.groups, filter, problem.residual, layer.activation)
+    return _Step(plan, Packer(plan), shape, dtype, upload_key)
+
+
+def _convolve(
+    layer: _Layer, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, numbers: Quantization | None
+) -> Tensor:
+    x, residual = _channels_last(x), None if residual is None else _channels_last(residual)
+    bias = None if bias is None else bias.contiguous()
+    has_bias = bool(numbers.int_bias or numbers.float_bias) if numbers else bias is not None
+    intermediate = numbers is not None and numbers.intermediate is not None
+    plan, packer, shape, dtype, key = _step(layer, has_bias, intermediate, *map(kind_of, (x, weight, bias, residual)))
+    uploaded = None if numbers is None else numbers._on_gpu(plan, key)
+    packed = (weight, layer.packed) if layer.packed else _pack(packer, weight)
+    y = torch.empty(shape, dtype=dtype, device=x.device, memory_format=torch.channels_last)
+    workspace = x.new_empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
+    stream = _device.current_stream(plan.device)
+    pointers = address(bias), address(residual), address(workspace)
+    plan.run(x.data_ptr(), packer.view(*packed), y.data_ptr(), *pointers, stream, 1.0, 1.0, uploaded)
+    return y
+
+
+def _channels_last(image: Tensor) -> Tensor:
+    return image.contiguous(memory_format=torch.channels_last) if image.dim() == 4 else image
+
+
+def _conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    activation: str,
+    packed: Sequence[int],
+) -> Tensor:
+    layer = _Layer("conv2d", None, tuple(stride), tuple(padding), tuple(dilation), groups, activation, tuple(packed))
+    return _convolve(layer, x, weight, bias, residual, None)
+
+
+def _quantized_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    residual: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    activation: str,
+    packed: Sequence[int],
+    quantization: int,
+    out_dtype: torch.dtype | None,
+) -> Tensor:
+    window = tuple(stride), tuple(padding), tuple(dilation)
+    layer = _Layer("quantized_conv2d", out_dtype, *window, groups, activation, tuple(packed))
+    return _convolve(layer, x, weight, None, residual, Quantization.find(quantization))
+
+
+def _conv2d_fake(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *rest: Any) -> Tensor:
+    return _Layer("conv2d", None, *rest).fake(x, weight, bias, residual)
+
+
+def _quantized_conv2d_fake(x: Tensor, weight: Tensor, residual: Tensor | None, *rest: Any) -> Tensor:
+    *window, _handle, out_dtype = rest
+    return _Layer("quantized_conv2d", out_dtype, *window).fake(x, weight, None, residual)
+
+
+_conv2d_op = Op("conv2d", _conv2d, _conv2d_fake)
+_quantized_conv2d_op = Op("quantized_conv2d", _quantized_conv2d, _quantized_conv2d_fake, autocasts=False)

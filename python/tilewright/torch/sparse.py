@@ -1,0 +1,156 @@
+"""sparse_conv."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilewright._core import Plan
+from tilewright.problems import Activation, SparseConv, WeightLayout
+from tilewright.torch import _device
+from tilewright.torch._dispatch import Op, outside_graphs
+from tilewright.torch._operands import TYPES, address, alignment, check_input, check_like
+from tilewright.torch.sparse_map import SparseMap
+from tilewright.torch.weights import PackedWeight, Packer, checked_shape, split
+
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+# Where k, c and the filter's sizes are in a weight's shape.
+_AXES = {
+    "krsc": (0, -1, slice(1, -1)),
+    "kcrs": (0, 1, slice(2, None)),
+    "vck": (-1, -2, slice(-2)),
+    "torchsparse": (-1, -2, slice(-2)),
+}
+
+
+def sparse_conv(
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    map: SparseMap,
+    bias: Tensor | None = None,
+    *,
+    layout: WeightLayout = "krsc",
+    residual: Tensor | None = None,
+    activation: Activation = "none",
+    tf32: bool = False,
+) -> Tensor:
+    """From [map.input_rows, c] features to [map.rows, k]. `layout` is that of a weight that is not packed."""
+    if not isinstance(map, SparseMap):
+        raise TypeError("sparse_conv: map must be a tilewright.torch.SparseMap")
+    weight, packed = split(weight)
+    rest = (map.handle, map.rows, "vck" if packed else layout, activation, tf32, packed)
+    return _op.call((x, weight, bias, residual), *rest)
+
+
+@outside_graphs
+def pack_sparse_conv(
+    weight: Tensor, filter: Sequence[int], *, layout: WeightLayout = "krsc", tf32: bool = False
+) -> PackedWeight:
+    """Packs a weight once, for maps of that `filter`, which has a size for each axis."""
+    check_input("pack_sparse_conv", "weight", weight, _DTYPES)
+    k, c, sizes = _channels(weight.shape, layout)
+    layer = SparseConv(type="f16", c=1, k=1, filter=tuple(filter))
+    _, packer = _step(layer, weight.device, weight.dtype, k, c, sizes, False, False, "none", tf32, 16)
+    data, (key, *_) = packer.pack(weight.detach().resolve_neg().contiguous(), layout)
+    return PackedWeight(data, (key, *sizes, c, k))
+
+
+def _channels(shape: Sequence[int], layout: str) -> tuple[int, int, tuple[int, ...]]:
+    if layout not in _AXES or len(shape) < 3:
+        raise ValueError(f"a weight of {list(shape)} is not in the layout {layout!r}, one of {', '.join(_AXES)}")
+    k, c, sizes = _AXES[layout]
+    return shape[k], shape[c], tuple(shape[sizes])
+
+
+def _check(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    rows: int,
+    layout: str,
+    packed: Sequence[int],
+) -> tuple[int, int, tuple[int, ...]]:
+    """Gives k, c and the filter's sizes."""
+    check_input("sparse_conv", "x", x, _DTYPES)
+    k, c, sizes = _channels(checked_shape("sparse_conv", weight, packed, x.dtype, x.device), layout)
+    if x.dim() != 2 or x.shape[1] != c:
+        raise ValueError(f"sparse_conv: x has the shape {list(x.shape)}, but a weight in {layout} needs [rows, {c}]")
+    check_like("sparse_conv", "bias", bias, x.dtype, x.device, (k,))
+    check_like("sparse_conv", "residual", residual, x.dtype, x.device, (rows, k))
+    return k, c, sizes
+
+
+@_device.memoized
+def _step(
+    layer: SparseConv,
+    device: torch.device,
+    dtype: torch.dtype,
+    k: int,
+    c: int,
+    sizes: tuple[int, ...],
+    bias: bool,
+    residual: bool,
+    activation: Any,
+    tf32: bool,
+    align: int,
+) -> tuple[Plan, Packer]:
+    assert isinstance(layer.filter, tuple)
+    if sizes not in (layer.filter, (math.prod(layer.filter),)):
+        raise ValueError(f"the weight is for a filter of {list(sizes)}, but the map's is {list(layer.filter)}")
+    problem = dataclasses.replace(
+        layer,
+        type=TYPES[dtype],
+        c=c,
+        k=k,
+        math="tf32" if tf32 and dtype == torch.float32 else "native",
+        bias=bias,
+        residual=residual,
+        activation=activation,
+        align=align,
+    )
+    plan = _device.context_of(device).plan(problem)
+    return plan, Packer(plan)
+
+
+def _sparse_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    map: int,
+    rows: int,
+    layout: str,
+    activation: str,
+    tf32: bool,
+    packed: Sequence[int],
+) -> Tensor:
+    found: SparseMap = SparseMap.find(map)
+    k, c, sizes = _check(x, weight, bias, residual, rows, layout, packed)
+    if (len(x), rows, x.device) != (found.input_rows, found.rows, found.device):
+        raise ValueError(
+            f"sparse_conv: x has {len(x)} rows on {x.device}, but the map reads {found.input_rows} on {found.device}"
+        )
+    x = x.contiguous()
+    bias, residual = (None if each is None else each.contiguous() for each in (bias, residual))
+    pointers = address(bias), address(residual)
+    epilogue = bias is not None, residual is not None, activation
+    align = alignment(x.data_ptr(), *pointers)
+    plan, packer = _step(found._layer, x.device, x.dtype, k, c, sizes, *epilogue, tf32, align)
+    weights = (weight, packed) if packed else packer.pack(weight.contiguous(), layout)  # type: ignore[arg-type]
+    y = x.new_empty((rows, k))
+    stream = _device.current_stream(plan.device)
+    plan.run(x.data_ptr(), packer.view(*weights), found._core, y.data_ptr(), *pointers, stream)
+    return y
+
+
+def _fake(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *rest: Any) -> Tensor:
+    _map, rows, layout, *_, packed = rest
+    return x.new_empty((rows, _check(x, weight, bias, residual, rows, layout, packed)[0]))
+
+
+_op = Op("sparse_conv", _sparse_conv, _fake)

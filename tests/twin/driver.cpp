@@ -1,0 +1,130 @@
+// The CPU twin as libcuda.so.1 and as NVRTC, so that code above the public API computes real results with no GPU.
+// The GPU is an sm_80 whose memory is the host's, and a "cubin" is the kernel's source. A launch runs at once, so
+// nothing can be captured. The fake driver answers all other calls. Load it with RTLD_GLOBAL: kernels call into it.
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include "tests/fake_driver/functions.hpp"
+#include "tests/twin/machine.hpp"
+#include "tilewright/error.hpp"
+
+namespace {
+
+constexpr int architecture = 80;
+
+struct LoadedKernel {
+  tilewright::Kernel kernel;
+  twin::Entry entry = nullptr;  // Built when it is first launched.
+};
+
+CUresult get_name(char* name, int size) {
+  std::strncpy(name, "CPU twin", size);
+  return CUDA_SUCCESS;
+}
+
+CUresult get_attribute(int* value, CUdevice_attribute attribute, int device) {
+  if (attribute != CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    return reinterpret_cast<decltype(&get_attribute)>(fake_function("cuDeviceGetAttribute"))(value, attribute, device);
+  *value = architecture / 10;
+  return CUDA_SUCCESS;
+}
+
+CUresult allocate(void** address, std::size_t bytes) {
+  *address = std::aligned_alloc(256, tilewright::round_up(bytes, 256));
+  return *address == nullptr ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+CUresult release(void* address) {
+  std::free(address);
+  return CUDA_SUCCESS;
+}
+CUresult copy(void* to, const void* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return CUDA_SUCCESS;
+}
+CUresult set_bytes(void* to, unsigned char value, std::size_t bytes) {
+  std::memset(to, value, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult load_library(LoadedKernel** library, const char* source) {
+  *library = new LoadedKernel{{"", source}};
+  return CUDA_SUCCESS;
+}
+CUresult get_kernel(LoadedKernel** kernel, LoadedKernel* library, const char* entry) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (library->kernel.entry.empty()) library->kernel.entry = entry;
+  *kernel = library;
+  return CUDA_SUCCESS;
+}
+
+CUresult launch(const CUlaunchConfig* config, LoadedKernel* loaded, void** arguments) try {
+  static std::mutex mutex;
+  static const twin::Allocations all_but_null{{4096, std::size_t{1} << 48}};
+  const std::lock_guard lock(mutex);
+  if (loaded->entry == nullptr) loaded->entry = twin::build(loaded->kernel, TWIN_LIBRARIES);
+  const tilewright::Launch shape{.kernel = {},
+                                 .blocks = config->gridDimX,
+                                 .threads = int(config->blockDimX),
+                                 .shared_bytes = int(config->sharedMemBytes)};
+  twin::run_grid(loaded->entry, arguments[0], shape, all_but_null);
+  return CUDA_SUCCESS;
+} catch (const tilewright::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+const std::string& source_of(nvrtcProgram program) { return *reinterpret_cast<std::string*>(program); }
+
+template <class T>
+nvrtcResult give(T* place, T value) {
+  *place = value;
+  return NVRTC_SUCCESS;
+}
+
+}  // namespace
+
+CUresult cuGetProcAddress(const char* symbol, void** pfn, int /*version*/, cuuint64_t /*flags*/,
+                          CUdriverProcAddressQueryResult* /*status*/) {
+  static const Functions functions{
+      {"cuDeviceGetName", erased(get_name)},      {"cuDeviceGetAttribute", erased(get_attribute)},
+      {"cuMemAlloc", erased(allocate)},           {"cuMemFree", erased(release)},
+      {"cuMemcpyHtoDAsync", erased(copy)},        {"cuMemcpyDtoHAsync", erased(copy)},
+      {"cuMemsetD8Async", erased(set_bytes)},     {"cuLibraryLoadData", erased(load_library)},
+      {"cuLibraryGetKernel", erased(get_kernel)}, {"cuLaunchKernelEx", erased(launch)}};
+  const auto found = functions.find(symbol);
+  *pfn = found == functions.end() ? fake_function(symbol) : found->second;
+  return CUDA_SUCCESS;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+/// No real NVRTC has this version, so a store never takes one's "cubins" for the other's.
+nvrtcResult nvrtcVersion(int* major, int* minor) { return give(major, *minor = 0); }
+const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "an error of the twin"; }
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return give(count, 1); }
+nvrtcResult nvrtcGetSupportedArchs(int* list) { return give(list, architecture); }
+nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/, int /*count*/,
+                               const char* const* /*headers*/, const char* const* /*names*/) {
+  return give(program, reinterpret_cast<nvrtcProgram>(new std::string(source)));
+}
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
+  delete &source_of(*program);
+  return NVRTC_SUCCESS;
+}
+nvrtcResult nvrtcCompileProgram(nvrtcProgram /*program*/, int /*count*/, const char* const* /*options*/) {
+  return NVRTC_SUCCESS;
+}
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram /*program*/, std::size_t* size) { return give(size, {}); }
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram /*program*/, char* log) { return give(log, {}); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, std::size_t* size) { return give(size, {}); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* ptx) { return give(ptx, {}); }
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, std::size_t* size) { return give(size, source_of(program).size()); }
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) {
+  source_of(program).copy(cubin, std::string::npos);
+  return NVRTC_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
