@@ -54,4 +54,14 @@ if(TILEWRIGHT_BUILD_PYTHON)
   target_link_options(tilewright_twin_driver PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(tilewright_twin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                           LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/twin_driver")
+
+  file(GLOB python_tests CONFIGURE_DEPENDS ../python/tests/test_*.py install/test_*.py)
+  foreach(file IN LISTS python_tests)
+    cmake_path(GET file STEM name)
+    add_test(NAME Python.${name} COMMAND "${Python_EXECUTABLE}" -m pytest "${file}" -o "pythonpath=${PROJECT_BINARY_DIR}/python")
+    set_tests_properties(Python.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "=== [0-9]+ skipped[^=]* ==="
+                                                   ENVIRONMENT "TILEWRIGHT_BUILD=${PROJECT_BINARY_DIR}")
+  endforeach()
+  # It takes the longest, and builds on one core so that the others can run beside it.
+  set_tests_properties(Python.test_install PROPERTIES COST 1000)
 endif()

@@ -1,7 +1,5 @@
 """Models that PyTorch exports and ONNX Runtime quantizes, and graphs of a few nodes."""
 
-import warnings
-
 import numpy
 import onnx
 import onnxruntime
@@ -11,10 +9,9 @@ from onnxruntime import quantization
 
 
 def export(module, shape, path):
-    with warnings.catch_warnings(action="ignore"):
-        axes = {"x": {0: "batch"}}
-        image = torch.zeros(shape, device="cpu")
-        torch.onnx.export(module.cpu().eval(), (image,), path, dynamo=False, input_names=["x"], dynamic_axes=axes)
+    axes = {"x": {0: "batch"}}
+    image = torch.zeros(shape, device="cpu")
+    torch.onnx.export(module.cpu().eval(), (image,), path, dynamo=False, input_names=["x"], dynamic_axes=axes)
     return path
 
 

@@ -72,7 +72,9 @@ CUresult launch(const CUlaunchConfig* config, LoadedKernel* loaded, void** argum
                                  .threads = int(config->blockDimX),
                                  .shared_bytes = int(config->sharedMemBytes)};
   twin::run_grid(loaded->entry, arguments[0], shape, all_but_null);
-  return CUDA_SUCCESS;
+  // The fake driver keeps the time.
+  return reinterpret_cast<CUresult (*)(const CUlaunchConfig*, const char*)>(fake_function("cuLaunchKernelEx"))(config,
+                                                                                                               "");
 } catch (const tilewright::Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return CUDA_ERROR_ILLEGAL_ADDRESS;

@@ -1,0 +1,121 @@
+"""Each way to install, from a local git URL. With its sources and build gone, it tunes a problem and then runs it.
+
+NVRTC compiles the kernels, and the fake driver takes their launches. The CMake lines are those of docs/installing.md.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", ROOT / "build"))
+TUNE = ["tune", "gemm", "type=f16", "m=64", "n=72", "k=80", "--effort", "quick", "--cache", "tuned.json"]
+PYTHON_JOB = """
+import tilewright
+plan = tilewright.Context("tuned.json").plan(tilewright.Gemm(type="f16", m=64, n=72, k=80))
+plan.run(1 << 32, 2 << 32, 3 << 32, workspace=4 << 32)
+print(plan.source, *{line.split()[-1] for line in open("/proc/self/maps") if "libnvrtc.so" in line})
+"""
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "store"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILD / "fake_driver"))
+    monkeypatch.setenv("CMAKE_GENERATOR", "Ninja")
+    monkeypatch.setenv("CMAKE_BUILD_TYPE", "Unoptimized")  # No flags, which builds fastest.
+    monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "Unoptimized")
+    monkeypatch.setenv("CMAKE_BUILD_PARALLEL_LEVEL", str(max(os.cpu_count() // 2, 1)))
+    for name in ("PYTHONPATH", "TILEWRIGHT_NVRTC"):
+        monkeypatch.delenv(name, raising=False)
+    if (BUILD / "cuda").exists():
+        monkeypatch.setenv("CUDA_HOME", str(BUILD / "cuda"))
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def url(tmp_path):
+    """Of a repository with the checkout's files as they are now."""
+    shutil.copytree(ROOT, "origin", ignore=shutil.ignore_patterns(".git", ".cache", "build*", "shared"))
+    git = [
+        "git",
+        "-C",
+        "origin",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "test"]):
+        run(*git, *command)
+    return f"file://localhost{tmp_path}/origin"
+
+
+def build_app(marker, url="", *options):
+    blocks = re.findall(r"```cmake\n(.*?)```", (ROOT / "docs/installing.md").read_text(), re.DOTALL)
+    (lines,) = (block.replace("URL", url) for block in blocks if marker in block)
+    Path("app").mkdir()
+    shutil.copy(ROOT / "tests/install/app.cpp", "app")
+    head = "cmake_minimum_required(VERSION 3.22)\nproject(app CXX)\nadd_executable(app app.cpp)\n"
+    Path("app/CMakeLists.txt").write_text(head + lines)
+    run("cmake", "-S", "app", "-B", "app/build", *options)
+    run("cmake", "--build", "app/build")
+    shutil.copy("app/build/app", "program")
+
+
+def remove(*folders):
+    for folder in folders:
+        shutil.rmtree(folder)
+
+
+def test_cmake_install_and_find_package(url, tmp_path):
+    run("git", "clone", url, "clone")
+    run("cmake", "-S", "clone", "-B", "clone/build", "-DTILEWRIGHT_BUILD_TESTS=OFF")
+    run("cmake", "--build", "clone/build")
+    run("cmake", "--install", "clone/build", "--prefix", "staged")
+    remove("origin", "clone")
+    Path("staged").rename("prefix")
+    build_app("find_package", "", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix")
+    run("prefix/bin/tilewright", *TUNE)
+    assert run("./program", "tuned.json") == "tuned"
+
+    headers = "".join(path.read_text() for path in Path("prefix/include").rglob("*.hpp"))
+    assert all(re.fullmatch(r'<\w+>|"tilewright/\w+\.hpp"', each) for each in re.findall(r"#include (\S+)", headers))
+
+
+def test_fetch_content(url):
+    build_app("FetchContent", url)
+    shutil.copy("app/build/_deps/tilewright-build/tilewright", "tilewright")
+    remove("origin", "app")
+    run("./tilewright", *TUNE)
+    assert run("./program", "tuned.json") == "tuned"
+
+
+def test_pip_from_git_and_from_a_wheel(url, tmp_path):
+    # pip keeps the wheel that it builds for a commit, so one build serves both.
+    requirement = f"tilewright[cu13] @ git+{url}@{run('git', '-C', 'origin', 'rev-parse', 'HEAD')}"
+    for name in ("from-git", "from-wheel"):
+        run(sys.executable, "-m", "venv", name)
+    run("from-git/bin/pip", "install", "--cache-dir", "pip", requirement)
+    (wheel,) = Path("pip").rglob("tilewright-*.whl")
+    run("from-wheel/bin/pip", "install", "--cache-dir", "pip", f"{wheel}[cu13]")
+    remove("origin", "pip")
+    for name in ("from-git", "from-wheel"):
+        run(f"{name}/bin/tilewright", *TUNE, "--force")
+        source, *libraries = run(f"{name}/bin/python", "-c", PYTHON_JOB).split()
+        assert source == "tuned"
+        assert [Path(each).is_relative_to(tmp_path / name) for each in libraries] == [True]
+        assert list(Path(name).glob("lib/*/site-packages/tilewright/py.typed"))
