@@ -53,9 +53,8 @@ auto read_member(const Json& entry, const char* key, Read read) {
 
 template <class Struct>
 Struct struct_from_json(const Json& json) {
-  Json object = object_to_read(json);
   Struct value;
-  take_fields(object, value);
+  Fields(json).take_members(value);
   return value;
 }
 

@@ -9,23 +9,31 @@
 namespace tilewright {
 namespace {
 
-/// Enforces the limits before a document is built, since copying a deep one would overflow the stack.
-class LimitCheck final : public nlohmann::json_sax<Json> {
+/// Makes the document from the parser's events, within the limits. The library's own builder has none, and copies an
+/// ordered object's values whenever it grows, which is slow and, for a deep one, overflows the stack.
+class Builder final : public nlohmann::json_sax<Json> {
  public:
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& value) override { return add(value); }
+  bool binary(binary_t& value) override { return add(value); }
   bool start_object(std::size_t /*size*/) override { return enter(); }
   bool start_array(std::size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
+  bool end_array() override { return add(std::move(levels_[depth_--].values)); }
+
+  bool end_object() override {
+    auto& [keys, values] = levels_[depth_--];
+    Json::object_t object;
+    object.reserve(keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) object.emplace_back(std::move(keys[i]), std::move(values[i]));
+    return add(std::move(object));
+  }
 
   bool key(string_t& name) override {
-    std::vector<std::string>& seen = keys_[depth_ - 1];
+    std::vector<std::string>& seen = levels_[depth_].keys;
     if (std::find(seen.begin(), seen.end(), name) != seen.end())
       refuse("key {} appears twice in one object", quoted(Json(name)));
     if (seen.size() == max_json_keys) refuse("an object has more than {} keys", max_json_keys);
@@ -38,27 +46,38 @@ class LimitCheck final : public nlohmann::json_sax<Json> {
     refuse("not valid JSON: {}", message.substr(message.find("] ") + 2, 300));
   }
 
+  Json document() && { return std::move(levels_.front().values.front()); }
+
  private:
+  /// An array or an object that is still open.
+  struct Level {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
   bool enter() {
     if (depth_ == max_json_depth) refuse("nested more than {} deep", max_json_depth);
-    keys_[depth_++].clear();
-    return true;
-  }
-  bool leave() {
-    --depth_;
+    Level& level = levels_[++depth_];
+    level.keys.clear();
+    level.values.clear();
     return true;
   }
 
-  std::array<std::vector<std::string>, max_json_depth> keys_;
+  bool add(Json value) {
+    levels_[depth_].values.push_back(std::move(value));
+    return true;
+  }
+
+  std::array<Level, max_json_depth + 1> levels_;
   std::size_t depth_ = 0;
 };
 
 }  // namespace
 
 Json parse_json(std::string_view text) {
-  LimitCheck check;
-  Json::sax_parse(text, &check, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
-  return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  Builder builder;
+  Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+  return std::move(builder).document();
 }
 
 Json read_json_file(const std::filesystem::path& path) {
@@ -71,18 +90,17 @@ Json read_json_file(const std::filesystem::path& path) {
 }
 
 Json read_workload_list(const std::filesystem::path& path) {
-  Json document = read_json_file(path);
-  Json list;
+  const Json document = read_json_file(path);
   try {
-    document = object_to_read(document);
-    list = std::move(document["problems"]);
-    document.erase("problems");
-    refuse_other_fields(document);
-    if (!list.is_array()) refuse("key 'problems' is missing, or is not a list");
+    Fields fields(document);
+    const Json* list = fields.find("problems");
+    fields.set("problems", nullptr);
+    fields.refuse_others();
+    if (list == nullptr || !list->is_array()) refuse("key 'problems' is missing, or is not a list");
+    return *list;
   } catch (const InputError& error) {
     refuse(R"({}: {}; a workload is {{"problems": [...]}})", path.string(), error.what());
   }
-  return list;
 }
 
 }  // namespace tilewright

@@ -152,15 +152,15 @@ Json config_to_json(const Config& config) {
 }
 
 Config config_from_json(const Json& json) {
-  Json object = object_to_read(json);
+  Fields fields(json);
   std::string family;
-  take_required_field(object, "family", family);
+  fields.take_required("family", family);
   const auto* found = std::find_if(families.begin(), families.end(),
                                    [&](const auto& each) { return each.first == lower_case(family); });
   if (found == families.end()) refuse("key 'family': {} is unknown", quoted(Json(family)));
   Config config{found->second};
-  take_fields(object, config);
-  refuse_other_fields(object);
+  fields.take_members(config);
+  fields.refuse_others();
   return config;
 }
 

@@ -31,9 +31,9 @@ void read_value(const Json& json, T& value) {
   if constexpr (std::is_enum_v<T>) {
     value = named<T>(json.is_string() ? json.get<std::string>() : quoted(json));
   } else if constexpr (std::is_same_v<T, bool>) {
-    const std::string text = json.is_string() ? lower_case(json.get<std::string>()) : quoted(json);
-    if (text != "true" && text != "false") refuse("expected true or false, not {}", quoted(json));
-    value = text == "true";
+    const std::string text = json.is_string() ? lower_case(json.get<std::string>()) : "";
+    if (!json.is_boolean() && text != "true" && text != "false") refuse("expected true or false, not {}", quoted(json));
+    value = json.is_boolean() ? json.get<bool>() : text == "true";
   } else if constexpr (std::is_same_v<T, std::string>) {
     if (!json.is_string()) refuse("expected text, not {}", quoted(json));
     value = json.get<std::string>();
@@ -119,48 +119,68 @@ Json value_to_json(const std::optional<T>& value) {
   return value ? value_to_json(*value) : Json();
 }
 
-/// Moves the field `key`, if it is there, out of `object`. Errors name the key.
-template <class T>
-bool take_field(Json& object, const char* key, T& value) {
-  const auto found = object.find(key);
-  if (found == object.end()) return false;
-  try {
-    read_value(*found, value);
-  } catch (const InputError& error) {
-    refuse("key '{}': {}", key, error.what());
-  }
-  object.erase(found);
-  return true;
-}
-
-template <class T>
-void take_required_field(Json& object, const char* key, T& value) {
-  if (!take_field(object, key, value)) refuse("key '{}' is missing", key);
-}
-
-template <class T>
-void take_fields(Json& object, T& value) {
-  for_each_field(value, [&](const char* key, auto& member) { take_field(object, key, member); });
-}
-
 template <class T>
 void put_fields(Json& object, T value) {
   for_each_field(value, [&](const char* key, const auto& member) { object[key] = value_to_json(member); });
 }
 
-/// A copy to take fields from, with its keys in lower case.
-inline Json object_to_read(const Json& json) {
-  if (!json.is_object()) refuse("expected an object, not {}", quoted(json));
-  Json object = Json::object();
-  for (const auto& [key, value] : json.items()) {
-    if (!object.emplace(lower_case(key), Json(value)).second) refuse("key {} appears twice", quoted(Json(key)));
+/// The fields of an object that are still to be read, in any letter case. The object must outlive this.
+class Fields {
+ public:
+  explicit Fields(const Json& object) {
+    if (!object.is_object()) refuse("expected an object, not {}", quoted(object));
+    left_.reserve(object.size());
+    for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
+      std::string key = lower_case(name);
+      if (find(key) != nullptr) refuse("key {} appears twice", quoted(Json(name)));
+      left_.emplace_back(std::move(key), &value);
+    }
   }
-  return object;
-}
 
-/// Call it once all known fields are taken.
-inline void refuse_other_fields(const Json& object) {
-  if (!object.empty()) refuse("unknown key {}", quoted(Json(object.begin().key())));
-}
+  /// Null if it is not there, or is taken.
+  [[nodiscard]] const Json* find(std::string_view key) const {
+    const auto found = std::ranges::find(left_, key, &Field::first);
+    return found == left_.end() ? nullptr : found->second;
+  }
+
+  /// Gives the field another value, which must outlive this too, or with null takes it.
+  void set(std::string_view key, const Json* value) {
+    const auto found = std::ranges::find(left_, key, &Field::first);
+    (found == left_.end() ? left_.emplace_back(key, value) : *found).second = value;
+  }
+
+  /// Returns whether it was there. Errors name the key.
+  template <class T>
+  bool take(const char* key, T& value) try {
+    const Json* json = find(key);
+    if (json == nullptr) return false;
+    read_value(*json, value);
+    set(key, nullptr);
+    return true;
+  } catch (const InputError& error) {
+    refuse("key '{}': {}", key, error.what());
+  }
+
+  template <class T>
+  void take_required(const char* key, T& value) {
+    if (!take(key, value)) refuse("key '{}' is missing", key);
+  }
+
+  template <class Struct>
+  void take_members(Struct& value) {
+    for_each_field(value, [&](const char* key, auto& member) { take(key, member); });
+  }
+
+  /// Call it once all known fields are taken.
+  void refuse_others() const {
+    for (const auto& [key, value] : left_) {
+      if (value != nullptr) refuse("unknown key {}", quoted(Json(key)));
+    }
+  }
+
+ private:
+  using Field = std::pair<std::string, const Json*>;
+  std::vector<Field> left_;
+};
 
 }  // namespace tilewright

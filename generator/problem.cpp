@@ -121,23 +121,22 @@ Json problem_to_json(const Problem& problem) {
   return json;
 }
 
-Problem stated_problem(const Json& json) {
-  Json object = object_to_read(json);
+Problem stated_problem(Fields fields) {
   std::string op;
-  take_required_field(object, "op", op);
+  fields.take_required("op", op);
   const OperatorInfo* info = find_operator(op);
   if (info == nullptr)
     refuse("key 'op': {} is not an operator; expected gemm, conv2d or sparse_conv", quoted(Json(op)));
   const auto missing = std::find_if(info->required_keys.begin(), info->required_keys.end(),
-                                    [&](const std::string& key) { return !object.contains(key); });
+                                    [&](const std::string& key) { return fields.find(key) == nullptr; });
   Problem problem = info->defaults;
-  std::visit([&](auto& each) { take_fields(object, each); }, problem);
-  refuse_other_fields(object);
+  std::visit([&](auto& each) { fields.take_members(each); }, problem);
+  fields.refuse_others();
   if (missing != info->required_keys.end()) refuse("key '{}' is missing", *missing);
   return problem;
 }
 
-Problem problem_from_json(const Json& json) { return canonical(stated_problem(json)); }
+Problem problem_from_json(const Json& json) { return canonical(stated_problem(Fields(json))); }
 
 std::string describe(const Problem& problem) {
   std::string text;

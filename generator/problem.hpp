@@ -12,6 +12,8 @@
 
 namespace tilewright {
 
+class Fields;
+
 struct OperatorInfo {
   std::string name;
   Problem defaults;
@@ -37,7 +39,7 @@ Problem least_aligned(Problem problem);
 nlohmann::ordered_json problem_to_json(const Problem& problem);
 
 /// Throws InputError, naming the key.
-Problem stated_problem(const nlohmann::ordered_json& json);
+Problem stated_problem(Fields fields);
 
 /// The same, made canonical.
 Problem problem_from_json(const nlohmann::ordered_json& json);

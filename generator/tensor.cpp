@@ -21,9 +21,10 @@ struct Expected {
 
 Shape dense(std::initializer_list<i64> sizes) {
   Shape shape;
-  i64 stride = 1;
-  for (auto size = std::rbegin(sizes); size != std::rend(sizes); stride *= *size++)
-    shape.insert(shape.begin(), {*size, stride});
+  for (const i64 size : sizes) {
+    for (Dimension& outer : shape) outer.stride *= size;
+    shape.push_back({size, 1});
+  }
   return shape;
 }
 

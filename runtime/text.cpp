@@ -6,7 +6,7 @@
 
 namespace tilewright {
 
-Problem parse_problem(std::string_view json) { return stated_problem(parse_json(json)); }
+Problem parse_problem(std::string_view json) { return stated_problem(Fields(parse_json(json))); }
 
 std::string to_json(const Problem& problem) { return problem_to_json(canonical(problem)).dump(); }
 

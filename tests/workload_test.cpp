@@ -82,6 +82,14 @@ TEST(Workload, FilesAndInlineProblemsMix) {
 }
 
 // Whatever becomes of a file, reading it gives problems or an InputError.
+TEST(Workload, EveryProblemOfTheProjectHasAKernelForOldAndNewGpus) {
+  for (const auto& file : std::filesystem::directory_iterator(source_folder / "workloads")) {
+    for (const NamedProblem& each : read_workload(file.path())) {
+      for (const char* gpu : {"t4", "h100"}) EXPECT_NO_THROW(rank(each.problem, target(gpu))) << each.name;
+    }
+  }
+}
+
 TEST(Workload, SurvivesRandomDamage) {
   const std::string clean =
       R"({"problems": [{"name": "a", "op": "gemm", "type": "s8", "m": [1, 20], "n": 30, "k": 40, "batch": 2, "ldc": 32, "bias": true}]})";

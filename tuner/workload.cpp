@@ -20,9 +20,9 @@ class Reader {
   void add(const Json& json, const std::string& place) {
     std::string name;
     try {
-      Json object = object_to_read(json);
-      take_field(object, "name", name);
-      expand(object, name);
+      Fields fields(json);
+      fields.take("name", name);
+      expand(fields, name);
     } catch (const InputError& error) {
       refuse("{}{}: {}", place, name.empty() ? "" : fmt::format(" ({})", quoted(Json(name))), error.what());
     }
@@ -32,36 +32,36 @@ class Reader {
 
  private:
   /// Adds one problem for each combination of the values that are listed.
-  void expand(const Json& object, const std::string& name) {
-    const OperatorInfo* info =
-        object.contains("op") && object["op"].is_string() ? find_operator(object["op"]) : nullptr;
+  void expand(Fields fields, const std::string& name) {
+    const Json* op = fields.find("op");
+    const OperatorInfo* info = op != nullptr && op->is_string() ? find_operator(*op) : nullptr;
     for (const std::string& key : info == nullptr ? std::vector<std::string>() : info->listable_keys) {
-      const auto list = object.find(key);
-      if (list == object.end() || !list->is_array()) continue;
+      const Json* list = fields.find(key);
+      if (list == nullptr || !list->is_array()) continue;
       if (list->empty()) refuse("key '{}': the list is empty", key);
-      Json one = object;
       for (const Json& value : *list) {
         if (value.is_array()) refuse("key '{}': expected a whole number, not a list", key);
-        one[key] = value;
-        expand(one, name.empty() ? name : fmt::format("{}/{}={}", name, key, quoted(value)));
+        fields.set(key, &value);
+        expand(fields, name.empty() ? name : fmt::format("{}/{}={}", name, key, quoted(value)));
       }
       return;
     }
     if (problems.size() == max_workload_problems)
       refuse("the workload has more than {} problems", max_workload_problems);
+    std::string file;
     const bool has_cloud =
-        info != nullptr && std::holds_alternative<SparseConv>(info->defaults) && object.contains("coords");
-    const Problem problem = has_cloud ? layer_with_cloud(object) : problem_from_json(object);
+        info != nullptr && std::holds_alternative<SparseConv>(info->defaults) && fields.take("coords", file);
+    const Problem problem = has_cloud ? layer_with_cloud(fields, file) : canonical(stated_problem(fields));
     problems.push_back({workload_, name.empty() ? describe(problem) : name, problem});
   }
 
-  Problem layer_with_cloud(Json object) {
-    std::string file;
-    take_field(object, "coords", file);
+  Problem layer_with_cloud(Fields fields, const std::string& file) {
+    const Json zero = 0;
     for (const char* key : {"rows", "neighbours"}) {
-      if (!object.emplace(key, 0).second) refuse("key '{}' cannot stand beside 'coords', which decides it", key);
+      if (fields.find(key) != nullptr) refuse("key '{}' cannot stand beside 'coords', which decides it", key);
+      fields.set(key, &zero);
     }
-    const SparseConv layer = std::get<SparseConv>(stated_problem(object));
+    const SparseConv layer = std::get<SparseConv>(stated_problem(fields));
     std::shared_ptr<const Cloud>& cloud = clouds_[file];
     if (!cloud) cloud = std::make_shared<Cloud>(read_cloud(folder_ / file));
     try {

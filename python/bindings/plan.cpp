@@ -125,7 +125,8 @@ DeviceQuantization upload(const Plan& plan, nb::handle numbers) {
 }  // namespace
 
 void define_plan(nb::module_& module) {
-  nb::class_<DeviceQuantization>(module, "DeviceQuantization", "Keep it as long as runs and CUDA graphs use it.");
+  const nb::class_<DeviceQuantization> opaque(module, "DeviceQuantization",
+                                              "Keep it as long as runs and CUDA graphs use it.");
 
   nb::class_<HeldWeights>(module, "PackedWeights", "What Plan.pack() wrote. It keeps that tensor alive.")
       .def(

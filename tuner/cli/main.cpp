@@ -168,6 +168,7 @@ class Program {
 }  // namespace
 }  // namespace tilewright::cli
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a failure to write to stderr can.
 int main(int count, char** arguments) {
   using namespace tilewright;
   try {
