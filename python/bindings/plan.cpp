@@ -99,26 +99,26 @@ HeldWeights pack(const Plan& plan, nb::handle weights, const std::string& layout
 }
 
 template <class T>
-T field(nb::handle object, const char* name) {
+T field(nb::handle object, const char* name, const char* expected) {
   T value{};
-  if (!nb::try_cast(object.attr(name), value)) throw InputError(std::string(name) + " has a wrong type or range");
+  if (!nb::try_cast(object.attr(name), value)) throw InputError(std::string(name) + " must be " + expected);
   return value;
 }
 
 DeviceQuantization upload(const Plan& plan, nb::handle numbers) {
   const auto tensor = [&](const char* name) {
-    const auto given = field<std::optional<std::pair<float, int>>>(numbers, name);
+    const auto given = field<std::optional<std::pair<float, int>>>(numbers, name, "(scale, whole zero point)");
     return given ? Quantized{given->first, given->second} : Quantized{};
   };
   const Quantization quantization{tensor("input"),
-                                  field<std::vector<float>>(numbers, "weight_scales"),
+                                  field<std::vector<float>>(numbers, "weight_scales", "one number, or a flat list"),
                                   tensor("output"),
-                                  field<std::vector<std::int32_t>>(numbers, "int_bias"),
-                                  field<std::vector<float>>(numbers, "float_bias"),
+                                  field<std::vector<std::int32_t>>(numbers, "int_bias", "a flat list of int32"),
+                                  field<std::vector<float>>(numbers, "float_bias", "a flat list of numbers"),
                                   tensor("residual"),
                                   tensor("intermediate"),
-                                  field<std::optional<int>>(numbers, "low"),
-                                  field<std::optional<int>>(numbers, "high")};
+                                  field<std::optional<int>>(numbers, "low", "a whole number"),
+                                  field<std::optional<int>>(numbers, "high", "a whole number")};
   return without_gil([&] { return plan.upload(quantization); });
 }
 

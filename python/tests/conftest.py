@@ -62,4 +62,4 @@ def use_twin():
     export, take = torch.Tensor.__dlpack__, torch.from_dlpack
     torch.Tensor.__dlpack_device__ = lambda _: (DLPACK_CUDA, 0)
     torch.Tensor.__dlpack__ = lambda tensor, stream: relabelled(export(tensor), DLPACK_CUDA)
-    torch.from_dlpack = lambda tensor: take(relabelled(tensor.__dlpack__(), DLPACK_CPU))
+    torch.from_dlpack = lambda tensor: take(relabelled(tensor.__dlpack__(stream=1), DLPACK_CPU))

@@ -91,7 +91,7 @@ def test_a_u4_convolution_takes_its_values_as_bytes(context):
         plan.run(x_bytes, weight_bytes, y)
     with pytest.raises(InputError, match="weight_scales has 2 values"):
         plan.upload(tilewright.Quantization(weight_scales=[1, 2]))
-    with pytest.raises(InputError, match="int_bias has a wrong type or range"):
+    with pytest.raises(InputError, match="int_bias must be a flat list of int32"):
         plan.upload(tilewright.Quantization(int_bias=[2**40] * 8))
 
 
@@ -124,6 +124,8 @@ def test_problems_have_one_spelling_and_clear_errors():
         tilewright.to_json(dataclasses.replace(GEMM, m=-1))
     with pytest.raises(tilewright.Error, match="key 'activation': 'tanh' is none of"):
         tilewright.to_json(dataclasses.replace(GEMM, activation="tanh"))
+    with pytest.raises(InputError, match=r"key 'type': 'torch\.float16' is none of"):
+        tilewright.to_json(dataclasses.replace(GEMM, type=torch.float16))
     with pytest.raises(TypeError, match="expected a Gemm"):
         tilewright.to_json("gemm")
 

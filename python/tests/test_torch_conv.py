@@ -16,7 +16,7 @@ from support import assert_equal, cloud, dense_conv, whole
     [
         (16, 24, (3, 3), {"padding": 1}),
         (3, 8, (3, 2), {"stride": (2, 1), "padding": (0, 2), "dilation": (1, 2)}),
-        (8, 8, (3, 3), {"groups": 8, "padding": 1}),
+        (8, 8, (4, 3), {"groups": 8, "padding": "same"}),
     ],
 )
 def test_conv2d_agrees_in_any_memory_format(c, k, size, options):
@@ -45,7 +45,8 @@ def test_a_weight_that_changes_is_read_again():
         (lambda x, w: tw.conv2d(x[0], w), ValueError, r"x must be \[n, c, h, w\]"),
         (lambda x, w: tw.conv2d(x, w, groups=2), ValueError, "with groups=2"),
         (lambda x, w: tw.conv2d(x, w, dilation=3), ValueError, "must fit the padded image"),
-        (lambda x, w: tw.conv2d(x, w, padding="same"), ValueError, "padding must be a number"),
+        (lambda x, w: tw.conv2d(x, w, padding=(1, 2, 3)), ValueError, "padding must be a number"),
+        (lambda x, w: tw.conv2d(x, w, stride=2, padding="same"), ValueError, "with a stride of 1"),
         (lambda x, w: tw.conv2d(x, w, padding=-1), ValueError, "pad=-1 is outside its range"),
         (lambda x, w: tw.conv2d(x, tw.pack_conv2d(w.bfloat16())), ValueError, "not packed for a layer with the type"),
         (lambda x, w: tw.quantized_conv2d(x, w, tw.Quantization()), TypeError, "x is torch.float16"),

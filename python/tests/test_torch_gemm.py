@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from support import assert_equal, whole
 from tilewright.torch import configure, linear, matmul
 
-ACTIVATIONS = {"none": lambda v: v, "relu": F.relu, "relu6": F.relu6, "gelu": F.gelu, "silu": F.silu}
+ACTIVATIONS = {"none": lambda v: v, "relu": F.relu, "relu6": F.relu6, "GELU": F.gelu, "silu": F.silu}
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])

@@ -4,7 +4,6 @@ The fields are those of a workload file (docs/workloads.md). The library checks 
 """
 
 import json
-import operator
 import os
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
@@ -93,7 +92,8 @@ def _encode(problem: Problem) -> str:
     if not isinstance(problem, _Operator):
         raise TypeError(f"expected a Gemm, Conv2d or SparseConv, not {type(problem).__name__}")
     fields = {key: value for key, value in vars(problem).items() if value is not None and key != "coords"}
-    return json.dumps({"op": problem.op, **fields}, default=operator.index)  # NumPy's integers need the default.
+    # NumPy's values become Python's. Anything else becomes text, which the library refuses by its key.
+    return json.dumps({"op": problem.op, **fields}, default=lambda value: getattr(value, "tolist", value.__str__)())
 
 
 def _decode(text: str) -> Problem:

@@ -87,7 +87,7 @@ class Op:
         for tensor in tensors:
             if tensor is None:
                 continue
-            if not isinstance(tensor, Tensor):
+            if not torch.overrides.is_tensor_like(tensor):
                 raise TypeError(f"{self._name}: expected a tensor, not {type(tensor).__name__}")
             # PyTorch would take the tangent of the result for zero.
             if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:

@@ -52,7 +52,7 @@ def conv2d(
     weight: Tensor | PackedWeight,
     bias: Tensor | None = None,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | str = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     *,
@@ -64,7 +64,13 @@ def conv2d(
     `padding` may also be (top, left, bottom, right).
     """
     weight, packed = split(weight)
-    return _conv2d_op.call((x, weight, bias, residual), *_window(stride, padding, dilation), groups, activation, packed)
+    return _conv2d_op.call(
+        (x, weight, bias, residual),
+        *_window(packed or weight.shape, stride, padding, dilation),
+        groups,
+        activation,
+        packed,
+    )
 
 
 def quantized_conv2d(
@@ -72,7 +78,7 @@ def quantized_conv2d(
     weight: Tensor | PackedWeight,
     quantization: Quantization,
     stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
+    padding: int | Sequence[int] | str = 0,
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     *,
@@ -84,7 +90,14 @@ def quantized_conv2d(
     if not isinstance(quantization, Quantization):
         raise TypeError("quantized_conv2d: quantization must be a tilewright.torch.Quantization")
     weight, packed = split(weight)
-    rest = (*_window(stride, padding, dilation), groups, activation, packed, quantization.handle, out_dtype)
+    rest = (
+        *_window(packed or weight.shape, stride, padding, dilation),
+        groups,
+        activation,
+        packed,
+        quantization.handle,
+        out_dtype,
+    )
     return _quantized_conv2d_op.call((x, weight, residual), *rest)
 
 
@@ -99,7 +112,7 @@ def pack_conv2d(
     if input_dtype not in (None, *(_CODES if weight.dtype == torch.int8 else [weight.dtype])):
         raise TypeError(f"pack_conv2d: an input of {input_dtype} cannot meet a weight of {weight.dtype}")
     k, c, *filter = weight.shape
-    steps = _window(1, 0, dilation)[2]
+    steps = _expanded("dilation", dilation, 2)
     h, w = (size * step for size, step in zip(filter, steps, strict=True))
     # With no images there is no kernel to compile.
     layer = tilewright.Conv2d(
@@ -122,15 +135,24 @@ def _pack(packer: Packer, weight: Tensor) -> PackedWeight:
     return packer.pack(weight.contiguous(), "kcrs")
 
 
-def _window(*values: int | Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+def _expanded(name: str, value: int | Sequence[int], count: int) -> tuple[int, ...]:
+    given = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if len(given) not in (1, 2, count):
+        raise ValueError(f"{name} must be a number{', a pair or four' if count == 4 else ' or a pair'}, not {value}")
+    return given * (count // len(given))
+
+
+def _window(
+    weight_shape: Sequence[int], stride: Any, padding: Any, dilation: Any
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
     """The stride and the dilation as two numbers, and the padding as four."""
-    result = []
-    for name, value, count in zip(("stride", "padding", "dilation"), values, (2, 4, 2), strict=True):
-        given = tuple(value) if isinstance(value, tuple | list) else (value,)
-        if isinstance(value, str) or len(given) not in (1, 2, count):
-            raise ValueError(f"{name} must be a number{', a pair or four' if count == 4 else ' or a pair'}: {value!r}")
-        result.append(given * (count // len(given)))
-    return tuple(result)  # type: ignore[return-value]
+    stride, dilation = _expanded("stride", stride, 2), _expanded("dilation", dilation, 2)
+    if padding == "same" and stride == (1, 1):
+        totals = [(size - 1) * step for size, step in zip(weight_shape[-2:], dilation, strict=False)]
+        padding = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    elif isinstance(padding, str) and padding != "valid":
+        raise ValueError(f"padding={padding!r} is neither 'valid' nor, with a stride of 1, 'same'")
+    return stride, _expanded("padding", 0 if padding == "valid" else padding, 4), dilation
 
 
 class _Layer(NamedTuple):
@@ -215,7 +237,7 @@ def _step(layer: _Layer, has_bias: bool, intermediate: bool, *fields: Any) -> _S
 def _convolve(
     layer: _Layer, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, numbers: Quantization | None
 ) -> Tensor:
-    x, residual = _channels_last(x), None if residual is None else _channels_last(residual)
+    x, residual = _channels_last(x), _channels_last(residual)
     bias = None if bias is None else bias.contiguous()
     has_bias = bool(numbers.int_bias or numbers.float_bias) if numbers else bias is not None
     intermediate = numbers is not None and numbers.intermediate is not None
@@ -230,8 +252,8 @@ def _convolve(
     return y
 
 
-def _channels_last(image: Tensor) -> Tensor:
-    return image.contiguous(memory_format=torch.channels_last) if image.dim() == 4 else image
+def _channels_last(image: Any) -> Any:
+    return image if image is None or image.dim() != 4 else image.contiguous(memory_format=torch.channels_last)
 
 
 def _conv2d(

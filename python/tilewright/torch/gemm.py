@@ -62,7 +62,8 @@ def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _remember_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, bias, residual, ctx.activation, ctx.tf32 = inputs
+    x, weight, bias, residual, activation, ctx.tf32 = inputs
+    ctx.activation = str(activation).lower()  # As the library reads it.
     if ctx.activation in ("gelu", "silu"):
         ctx.save_for_backward(x, weight, bias, residual)
     else:

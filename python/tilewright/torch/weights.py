@@ -22,7 +22,11 @@ class PackedWeight(NamedTuple):
 
 def split(weight: Tensor | PackedWeight) -> tuple[Tensor, tuple[int, ...]]:
     """As an op takes it. A weight that is not packed has no description."""
-    return weight if isinstance(weight, PackedWeight) else (weight, ())
+    if isinstance(weight, PackedWeight):
+        return weight
+    if not torch.overrides.is_tensor_like(weight):
+        raise TypeError(f"weight must be a tensor or a PackedWeight, not {type(weight).__name__}")
+    return weight, ()
 
 
 def checked_shape(
