@@ -1,7 +1,5 @@
 """Integer results against ONNX Runtime's, bit for bit."""
 
-import os
-
 import numpy
 import onnx
 import pytest
@@ -66,8 +64,6 @@ def test_quantized_conv2d_agrees_with_qlinear_conv(dtype, c, k, size, attributes
 
 @pytest.mark.parametrize(("name", "layers"), [("resnet50", 53), ("mobilenet_v2", 52)])
 def test_every_convolution_of_a_quantized_network_agrees(name, layers, device, tmp_path):
-    if device.type != "cuda" and not os.environ.get("TILEWRIGHT_THOROUGH"):
-        pytest.skip("needs a GPU, or TILEWRIGHT_THOROUGH=1 and some minutes on the CPU twin")
     shape = (2, 3, 224, 224) if device.type == "cuda" else (2, 3, 64, 64)
     image = numpy.random.default_rng(2).standard_normal(shape, "float32")
     with torch.device("cpu"):
