@@ -120,6 +120,15 @@ EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes) {
           .align_bytes = align_bytes};
 }
 
+void add_output(Recipe& recipe, const char* name, i64 bytes, Per per, const EpilogueProblem& problem, int align) {
+  const int align_bytes = std::max(align, bytes_of(problem.out));
+  recipe.buffers.push_back({Slot::output, name, bytes, align_bytes, per});
+  if (problem.residual) recipe.buffers.push_back({Slot::residual, "residual", bytes, align_bytes, per});
+  if (problem.bias && problem.rule() != Rule::requantize)
+    recipe.buffers.push_back(
+        {Slot::bias, "bias", bytes == 0 ? 0 : packed_bytes(problem.out, problem.cols), align_bytes});
+}
+
 void bind_epilogue(ParameterBlock& parameters, std::size_t offset, Address out) {
   parameters.put_pointer(offset + offsetof(EpilogueArguments, out), out);
   parameters.put_pointer(offset + offsetof(EpilogueArguments, bias), {Slot::bias});

@@ -30,6 +30,9 @@ int canonical_align(int align, Type input, Type out);
 
 EpilogueSpec epilogue_spec(const EpilogueProblem& problem, int align_bytes);
 
+/// Adds the rules for the output, the residual and the bias. `align` is the problem's.
+void add_output(Recipe& recipe, const char* name, i64 bytes, Per per, const EpilogueProblem& problem, int align);
+
 /// Fills in the EpilogueArguments that lie `offset` bytes into a kernel's parameters.
 void bind_epilogue(ParameterBlock& parameters, std::size_t offset, Address out);
 

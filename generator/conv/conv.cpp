@@ -18,7 +18,7 @@ auto with_kernel(const Config& config, auto visit) {
 }
 
 /// Tiles are taken from the first image on, so the start of each tensor is what the first of them need.
-ConvShape shape_of(const ConvKernel& kernel, const ConvCase& in) {
+ConvShape shape_of(const FamilyKernel& kernel, const ConvCase& in) {
   const Geometry& g = in.geometry;
   const i64 most_bytes = in.device.architecture < 90 ? 0 : in.device.l2_bytes / 20;
   const bool skips_pixels = g.x.filter < g.x.stride || g.y.filter < g.y.stride;
@@ -32,28 +32,18 @@ ConvShape shape_of(const ConvKernel& kernel, const ConvCase& in) {
           .prefetch_weight_bytes = prefetched(g.widened_offset, !loads_weights_early)};
 }
 
-Launch launch_of(const ConvKernel& kernel, const ConvCase& in) {
+Launch launch_of(const ConvCase& in) {
+  const FamilyKernel kernel = with_kernel(in.config, [&](const auto& each) { return describe_kernel(each, in); });
   const ConvShape shape = shape_of(kernel, in);
   ParameterBlock parameters(ConvParameters{.input = 0, .weights = 0, .shape = shape, .epilogue = {}});
   parameters.put_pointer(offsetof(ConvParameters, input), {Slot::input});
   parameters.put_pointer(offsetof(ConvParameters, weights), {Slot::weights});
   parameters.put_pointer(offsetof(ConvParameters, epilogue.weight_sums.sums), {Slot::weights});
   bind_epilogue(parameters, offsetof(ConvParameters, epilogue), {Slot::output});
-  return {.kernel = write_kernel(
-              {.entry = kernel.entry,
-               .header = kernel.header,
-               .constants = {"Geometry geometry" + to_source(in.geometry), kernel.spec},
-               .definitions = kernel.definitions,
-               .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
-               .parameter_type = "ConvParameters",
-               .maps_type = kernel.maps.empty() ? "" : "Multiplier::Maps",
-               .body = shape_statement("ConvShape", to_source(shape), in.config.specialize) + "\n  " + kernel.call}),
-          .blocks = u32(kernel.blocks),
-          .threads = kernel.threads,
-          .shared_bytes = kernel.shared_bytes,
-          .cluster_blocks = kernel.cluster_blocks,
-          .parameters = parameters,
-          .maps = kernel.maps};
+  return launch_of(kernel, {"ConvParameters",
+                            parameters,
+                            {"Geometry geometry" + to_source(in.geometry)},
+                            shape_statement("ConvShape", to_source(shape), in.config.specialize)});
 }
 
 /// Packing depends on the filter and the channels alone, so all images share one kernel.
@@ -101,19 +91,12 @@ std::vector<Candidate> candidates_for(const Conv2d& conv, const Target& target) 
 
 Recipe recipe_for(const Conv2d& conv, const Config& config, const Target& target) {
   const ConvCase in(conv, config, target.device);
-  const int out_align = std::max(conv.align, bytes_of(in.epilogue.out));
-  const i64 needed = conv.n == 0 ? 0 : 1;
+  const i64 weights_bytes = conv.n == 0 ? 0 : in.geometry.packed_weights_bytes;
   Recipe recipe{.buffers = {{Slot::input, "x", in.bytes.input, in.geometry.pointer_align_bytes},
-                            {Slot::weights, "weights", needed * in.geometry.packed_weights_bytes, word_bytes},
-                            {Slot::output, "y", in.bytes.output, out_align}},
+                            {Slot::weights, "weights", weights_bytes, word_bytes}},
                 .launches = {}};
-  if (conv.residual) recipe.buffers.push_back({Slot::residual, "residual", in.bytes.output, out_align});
-  if (conv.bias && in.epilogue.rule != Rule::requantize) {
-    recipe.buffers.push_back({Slot::bias, "bias", needed * packed_bytes(in.epilogue.out, conv.k), out_align});
-  }
-  if (conv.n != 0)
-    recipe.launches.push_back(
-        launch_of(with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in));
+  add_output(recipe, "y", in.bytes.output, Per::run, epilogue_problem(conv), conv.align);
+  if (conv.n != 0) recipe.launches.push_back(launch_of(in));
   return recipe;
 }
 

@@ -41,7 +41,7 @@ double time_us(const DepthwiseConfig& kernel, const ConvCase& in) {
                 dram_us(double(in.bytes.input + in.bytes.output * (in.conv.residual ? 2 : 1)), in.device)});
 }
 
-ConvKernel describe_kernel(const DepthwiseConfig& kernel, const ConvCase& in) {
+FamilyKernel describe_kernel(const DepthwiseConfig& kernel, const ConvCase& in) {
   return {.entry = "conv_depthwise",
           .header = "conv/depthwise.cuh",
           .spec = "DepthwiseSpec spec" + to_source(DepthwiseSpec{kernel.tile.rows, kernel.tile.cols, in.epilogue}),

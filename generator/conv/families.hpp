@@ -6,6 +6,7 @@
 #include "generator/config.hpp"
 #include "generator/conv/problem.hpp"
 #include "generator/cost.hpp"
+#include "generator/launch.hpp"
 
 namespace tilewright {
 
@@ -21,34 +22,18 @@ struct ConvCase {
   i64 rows;
 };
 
-/// What a kind of kernel must say about its launch; launch_of() adds what they share.
-struct ConvKernel {
-  const char* entry;
-  const char* header;
-  std::string spec;  // As "Type spec{...}".
-  std::string definitions{};
-  std::string call;
-  i64 blocks;
-  int threads;
-  int blocks_per_sm = 1;
-  int shared_bytes = 0;
-  int cluster_blocks = 1;
-  u32 row_blocks = 0;
-  std::vector<TensorMapRecipe> maps{};
-};
-
 Rejection reject_kernel(const WarpConfig& kernel, const ConvCase& in);
 double time_us(const WarpConfig& kernel, const ConvCase& in);
-ConvKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in);
+FamilyKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in);
 
 Rejection reject_kernel(const PatchConfig& kernel, const ConvCase& in);
 double time_us(const PatchConfig& kernel, const ConvCase& in);
-ConvKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in);
+FamilyKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in);
 std::vector<Config> patch_configs(const ConvCase& in);
 
 Rejection reject_kernel(const DepthwiseConfig& kernel, const ConvCase& in);
 double time_us(const DepthwiseConfig& kernel, const ConvCase& in);
-ConvKernel describe_kernel(const DepthwiseConfig& kernel, const ConvCase& in);
+FamilyKernel describe_kernel(const DepthwiseConfig& kernel, const ConvCase& in);
 const std::vector<DepthwiseTile>& depthwise_tiles();
 
 }  // namespace tilewright

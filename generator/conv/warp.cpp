@@ -40,7 +40,7 @@ double time_us(const WarpConfig& kernel, const ConvCase& in) {
       in.device);
 }
 
-ConvKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in) {
+FamilyKernel describe_kernel(const WarpConfig& kernel, const ConvCase& in) {
   const WarpSpec spec = warp_spec(kernel, multiplication_of(in));
   return {.entry = "conv_warp",
           .header = "conv/warp.cuh",

@@ -190,7 +190,7 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
   return tuning.patch_start_us + (overlaps ? 0 : tuning.patch_overlap_us) + busiest_us + split_us;
 }
 
-ConvKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
+FamilyKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
   const PatchSpec spec = patch_spec(kernel, in);
   return {.entry = "conv_warpgroup",
           .header = "conv/warpgroup.cuh",
@@ -204,6 +204,7 @@ ConvKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
           .shared_bytes = spec.shared_bytes,
           .cluster_blocks = spec.cluster_parts,
           .row_blocks = row_blocks(spec, in),
+          .maps_type = "Multiplier::Maps",
           .maps = {weights_of(spec)}};
 }
 

@@ -5,6 +5,7 @@
 
 #include "generator/cost.hpp"
 #include "generator/gemm/layout.hpp"
+#include "generator/launch.hpp"
 
 namespace tilewright {
 
@@ -26,13 +27,13 @@ Rejection reject_kernel(const WarpConfig& kernel, const GemmCase& in);
 Tiling tiling_of(const WarpConfig& kernel, const Gemm& gemm);
 BlockTile block_tile(const WarpConfig& kernel);
 BlockCost block_cost(const WarpConfig& kernel, const GemmCase& in);
-Launch kernel_launch(const WarpConfig& kernel, const GemmCase& in);
+FamilyKernel describe_kernel(const WarpConfig& kernel, const GemmCase& in, u32 jobs);
 
 Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in);
 Tiling tiling_of(const WarpgroupConfig& kernel, const Gemm& gemm);
 BlockTile block_tile(const WarpgroupConfig& kernel);
 BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in);
-Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in);
+FamilyKernel describe_kernel(const WarpgroupConfig& kernel, const GemmCase& in, u32 jobs);
 
 const std::vector<WarpgroupTile>& warpgroup_tiles();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "generator/gemm/helpers.hpp"
+#include "generator/source.hpp"
 
 namespace tilewright {
 namespace {
@@ -52,21 +53,13 @@ GridCost grid_cost(const GemmCase& in) {
   return grid;
 }
 
-std::vector<BufferRule> buffer_rules(const Gemm& gemm, i64 workspace_bytes) {
-  const auto rule = [&](Slot slot, const char* name, const Matrix& matrix) {
-    return BufferRule{slot, name, is_empty(gemm) ? 0 : matrix.span_bytes(), matrix.base_align_bytes};
-  };
-  Matrix c = matrix_c(gemm);
-  std::vector<BufferRule> rules{rule(Slot::input, "a", matrix_a(gemm)),
-                                rule(Slot::weights, "b", matrix_b(gemm)),
-                                rule(Slot::output, "c", c),
-                                {Slot::workspace, "workspace", workspace_bytes, word_bytes}};
-  if (gemm.residual) rules.push_back(rule(Slot::residual, "residual", c));
-  if (gemm.bias && epilogue_problem(gemm).rule() != Rule::requantize) {
-    c.rows = c.count = 1;
-    rules.push_back(rule(Slot::bias, "bias", c));
-  }
-  return rules;
+Launch launch_of(const GemmCase& in) {
+  const GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(in.config, in.gemm), in.config.split_k, in.device);
+  return launch_of(
+      with_kernel(in.config, [&](const auto& each) { return describe_kernel(each, in, shape.order.count); }),
+      {.parameter_type = "GemmParameters",
+       .parameters = gemm_parameters(in.gemm, in.layout, shape),
+       .shape = shape_statement("GemmShape", to_source(shape), in.config.specialize)});
 }
 
 }  // namespace
@@ -110,11 +103,18 @@ double predict_us(const Gemm& gemm, const Config& config, const Target& target) 
 
 Recipe recipe_for(const Gemm& gemm, const Config& config, const Target& target) {
   const GemmCase in = case_of(gemm, config, target);
-  Recipe recipe{buffer_rules(gemm, in.layout.workspace_bytes), in.layout.workspace_bytes, {}};
+  const auto input = [&](Slot slot, const char* name, const Matrix& matrix) {
+    return BufferRule{slot, name, is_empty(gemm) ? 0 : matrix.span_bytes(), matrix.base_align_bytes};
+  };
+  Recipe recipe{.buffers = {input(Slot::input, "a", matrix_a(gemm)), input(Slot::weights, "b", matrix_b(gemm))},
+                .workspace_bytes = in.layout.workspace_bytes,
+                .launches = {}};
+  add_output(recipe, "c", matrix_c(gemm).span_bytes(), Per::run, epilogue_problem(gemm), gemm.align);
+  recipe.buffers.push_back({Slot::workspace, "workspace", recipe.workspace_bytes, word_bytes});
   if (is_empty(gemm)) return recipe;
   if (repacks(config)) recipe.launches.push_back(repack_launch(in));
   if (in.layout.weight_sums) recipe.launches.push_back(column_sums_launch(in));
-  recipe.launches.push_back(with_kernel(config, [&](const auto& kernel) { return kernel_launch(kernel, in); }));
+  recipe.launches.push_back(launch_of(in));
   if (in.layout.reduces) recipe.launches.push_back(reduce_launch(in));
   return recipe;
 }

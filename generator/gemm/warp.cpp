@@ -18,21 +18,16 @@ BlockCost block_cost(const WarpConfig& kernel, const GemmCase& in) {
   return block_cost(warp_spec(kernel, in.layout.multiplication), in.device);
 }
 
-Launch kernel_launch(const WarpConfig& kernel, const GemmCase& in) {
+FamilyKernel describe_kernel(const WarpConfig& kernel, const GemmCase& in, u32 jobs) {
   const WarpSpec spec = warp_spec(kernel, in.layout.multiplication);
-  const GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
-  return {
-      .kernel = write_kernel({.entry = "gemm_warp",
-                              .header = "gemm/warp.cuh",
-                              .constants = {"WarpSpec spec" + to_source(spec)},
-                              .launch_bounds = fmt::format("{}, {}", spec.threads, resident_blocks(spec, in.device)),
-                              .parameter_type = "GemmParameters",
-                              .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) +
-                                      "\n  warp_gemm<Kernel>(parameters, shape);"}),
-      .blocks = shape.order.count,
-      .threads = spec.threads,
-      .shared_bytes = spec.shared_bytes,
-      .parameters = gemm_parameters(in.gemm, in.layout, shape)};
+  return {.entry = "gemm_warp",
+          .header = "gemm/warp.cuh",
+          .spec = "WarpSpec spec" + to_source(spec),
+          .call = "warp_gemm<Kernel>(parameters, shape);",
+          .blocks = jobs,
+          .threads = spec.threads,
+          .blocks_per_sm = resident_blocks(spec, in.device),
+          .shared_bytes = spec.shared_bytes};
 }
 
 }  // namespace tilewright

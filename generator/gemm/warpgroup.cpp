@@ -168,12 +168,10 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
           .cluster_sum_bytes = double(spec.consumers * spec.inbox_bytes)};
 }
 
-Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
+FamilyKernel describe_kernel(const WarpgroupConfig& kernel, const GemmCase& in, u32 jobs) {
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
-  const GemmShape shape = gemm_shape(in.gemm, in.layout, tiling_of(kernel, in.gemm), in.config.split_k, in.device);
 
   // No more blocks than it takes to finish in the fewest rounds: the others would only compete for L2.
-  const u32 jobs = shape.order.count;
   const u32 rounds = ceil_div(jobs, u32(std::max(in.device.sm_count * spec.blocks_per_sm / spec.sharers, 1)));
   const u32 blocks = kernel.cluster_split ? jobs : ceil_div(jobs, rounds) * spec.sharers;
 
@@ -181,26 +179,20 @@ Launch kernel_launch(const WarpgroupConfig& kernel, const GemmCase& in) {
   maps.push_back(load_maps(matrix_y(spec.swap, in.layout), spec.y_tile, spec.type).front());
   if (spec.store.by_tma) maps.push_back(store_map(in.layout.out, spec.store));
 
-  return {
-      .kernel = write_kernel(
-          {.entry = "gemm_warpgroup",
-           .header = "gemm/warpgroup.cuh",
-           .constants = {"WarpgroupSpec spec" + to_source(spec)},
-           .definitions = wgmma_definition(spec.type, spec.tile_y,
-                                           spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major),
-                                           spec.y.k_major) +
-                          "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
-           .launch_bounds = fmt::format("{}, {}", spec.threads, spec.blocks_per_sm),
-           .parameter_type = "GemmParameters",
-           .maps_type = "Multiplier::Maps",
-           .body = shape_statement("GemmShape", to_source(shape), in.config.specialize) +
-                   "\n  Multiplier(parameters, shape, maps).run();"}),
-      .blocks = blocks,
-      .threads = spec.threads,
-      .shared_bytes = spec.shared_bytes,
-      .cluster_blocks = spec.cluster_parts * spec.sharers,
-      .parameters = gemm_parameters(in.gemm, in.layout, shape),
-      .maps = std::move(maps)};
+  const auto x_k_major = spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major);
+  return {.entry = "gemm_warpgroup",
+          .header = "gemm/warpgroup.cuh",
+          .spec = "WarpgroupSpec spec" + to_source(spec),
+          .definitions = wgmma_definition(spec.type, spec.tile_y, x_k_major, spec.y.k_major) +
+                         "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
+          .call = "Multiplier(parameters, shape, maps).run();",
+          .blocks = blocks,
+          .threads = spec.threads,
+          .blocks_per_sm = spec.blocks_per_sm,
+          .shared_bytes = spec.shared_bytes,
+          .cluster_blocks = spec.cluster_parts * spec.sharers,
+          .maps_type = "Multiplier::Maps",
+          .maps = std::move(maps)};
 }
 
 }  // namespace tilewright

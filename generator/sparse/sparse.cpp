@@ -15,28 +15,15 @@ namespace {
 
 auto with_kernel(const Config& config, auto visit) { return visit_kernel<WarpConfig, GatherConfig>(config, visit); }
 
-Launch launch_of(const SparseKernel& kernel, const SparseCase& in) {
+Launch launch_of(const Config& config, const SparseCase& in) {
+  const FamilyKernel kernel = with_kernel(config, [&](const auto& each) { return describe_kernel(each, in); });
   ParameterBlock parameters(SparseParameters{0, 0, 0, {}, kernel.row_blocks, {}});
   parameters.put_pointer(offsetof(SparseParameters, input), {Slot::input});
   parameters.put_pointer(offsetof(SparseParameters, weights), {Slot::weights});
   parameters.put_pointer(offsetof(SparseParameters, map), {Slot::map});
   parameters.put_extents(offsetof(SparseParameters, extents));
   bind_epilogue(parameters, offsetof(SparseParameters, epilogue), {Slot::output});
-  return {.kernel = write_kernel({.entry = kernel.entry,
-                                  .header = kernel.header,
-                                  .constants = {"SparseGeometry geometry" + to_source(in.geometry), kernel.spec},
-                                  .definitions = kernel.definitions,
-                                  .launch_bounds = fmt::format("{}, {}", kernel.threads, kernel.blocks_per_sm),
-                                  .parameter_type = "SparseParameters",
-                                  .maps_type = kernel.maps.empty() ? "" : "TensorMaps<1>",
-                                  .body = kernel.call}),
-          .blocks = u32(kernel.blocks),
-          .scale = {Per::row, u32(kernel.rows)},
-          .threads = kernel.threads,
-          .shared_bytes = kernel.shared_bytes,
-          .parameters = parameters,
-          .maps = kernel.maps,
-          .starts_early = kernel.starts_early};
+  return launch_of(kernel, {"SparseParameters", parameters, {"SparseGeometry geometry" + to_source(in.geometry)}});
 }
 
 }  // namespace
@@ -71,15 +58,10 @@ std::vector<Candidate> candidates_for(const SparseConv& conv, const Target& targ
 
 Recipe recipe_for(const SparseConv& conv, const Config& config, const Target& target) {
   const SparseCase in(conv, target.device);
-  const int out_align = std::max(conv.align, bytes_of(in.epilogue.out));
-  const i64 row_bytes = packed_bytes(in.epilogue.out, conv.k);
   Recipe recipe{.buffers = {{Slot::input, "x", in.geometry.row_bytes, in.geometry.pointer_align_bytes, Per::input_row},
-                            {Slot::weights, "weights", in.geometry.packed_weights_bytes, word_bytes},
-                            {Slot::output, "y", row_bytes, out_align, Per::row}},
-                .launches = {launch_of(
-                    with_kernel(config, [&](const auto& kernel) { return describe_kernel(kernel, in); }), in)}};
-  if (conv.residual) recipe.buffers.push_back({Slot::residual, "residual", row_bytes, out_align, Per::row});
-  if (conv.bias) recipe.buffers.push_back({Slot::bias, "bias", row_bytes, out_align});
+                            {Slot::weights, "weights", in.geometry.packed_weights_bytes, word_bytes}},
+                .launches = {launch_of(config, in)}};
+  add_output(recipe, "y", packed_bytes(in.epilogue.out, conv.k), Per::row, epilogue_problem(conv), conv.align);
   return recipe;
 }
 

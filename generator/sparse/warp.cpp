@@ -54,14 +54,14 @@ double time_us(const WarpConfig& kernel, const SparseCase& in) {
                   time_with(std::min(jobs, std::ceil(block.resident / 2.0) * in.device.sm_count), in.map.volume));
 }
 
-SparseKernel describe_kernel(const WarpConfig& kernel, const SparseCase& in) {
+FamilyKernel describe_kernel(const WarpConfig& kernel, const SparseCase& in) {
   const WarpSpec spec = spec_with_planes(kernel, in);
   return {.entry = "sparse_warp",
           .header = "sparse/warp.cuh",
           .spec = "WarpSpec spec" + to_source(spec),
           .call = "warp_sparse<Kernel>(parameters);",
           .blocks = ceil_div(in.geometry.k, spec.tile_n),
-          .rows = spec.tile_m,
+          .scale = {Per::row, u32(spec.tile_m)},
           .threads = spec.threads,
           .blocks_per_sm = resident_blocks(spec, in.device),
           .shared_bytes = spec.shared_bytes,

@@ -115,7 +115,7 @@ double time_us(const GatherConfig& kernel, const SparseCase& in) {
          blend({cycles_us(cycles, in.device), dram_us(in.read_bytes + in.written_bytes, in.device)});
 }
 
-SparseKernel describe_kernel(const GatherConfig& kernel, const SparseCase& in) {
+FamilyKernel describe_kernel(const GatherConfig& kernel, const SparseCase& in) {
   const GatherSpec spec = gather_spec(kernel, in);
   const int hands = row_blocks(spec, in.device);
   const SparseGeometry& g = in.geometry;
@@ -126,11 +126,12 @@ SparseKernel describe_kernel(const GatherConfig& kernel, const SparseCase& in) {
                                           spec.loads_fragments ? std::nullopt : std::optional(true), true),
           .call = "WarpgroupSparse<Kernel, Wgmma>(parameters, maps).run();",
           .blocks = hands * spec.col_tiles,
-          .rows = hands * spec.max_jobs * spec.tile_m,
+          .scale = {Per::row, u32(hands * spec.max_jobs * spec.tile_m)},
           .threads = spec.threads,
           .blocks_per_sm = spec.blocks_per_sm,
           .shared_bytes = spec.shared_bytes,
           .row_blocks = u32(hands),
+          .maps_type = "TensorMaps<1>",
           .maps = {weight_map({0, g.packed_rows, g.depth_bytes}, spec.column_run, spec.tile_n, wgmma_stage_bytes)}};
 }
 
