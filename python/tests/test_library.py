@@ -142,6 +142,22 @@ def test_a_cache_that_cannot_be_used_is_a_warning(tmp_path):
         assert tilewright.Context(tmp_path / "cache.json").plan(GEMM).source == "model"
 
 
+def test_tuning_records_its_winner_and_can_be_interrupted(tmp_path):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    cache, progress = tmp_path / "cache.json", []
+    context = tilewright.Context(cache)
+    with pytest.raises(KeyboardInterrupt):
+        tilewright.tune(context, GEMM, effort="quick", on_progress=interrupt)
+    assert not cache.exists()
+    result = tilewright.tune(context, GEMM, effort="quick", on_progress=lambda done, total: progress.append(done))
+    assert result.failures == []
+    assert len(result.trials) == progress[-1] > 1
+    reopened = tilewright.Context(cache).plan(GEMM)
+    assert (reopened.source, reopened.config) == ("tuned", result.plan.config)
+
+
 def test_threads_share_a_context(context):
     a, b = whole(24, 32), whole(40, 32)
     outputs = [whole(24, 40) for _ in range(4)]

@@ -16,6 +16,8 @@ namespace {
 
 constexpr int architecture = 80;
 
+std::mutex gpu_mutex;
+
 struct LoadedKernel {
   tilewright::Kernel kernel;
   twin::Entry entry = nullptr;  // Built when it is first launched.
@@ -50,22 +52,20 @@ CUresult set_bytes(void* to, unsigned char value, std::size_t bytes) {
   return CUDA_SUCCESS;
 }
 
-CUresult load_library(LoadedKernel** library, const char* source) {
-  *library = new LoadedKernel{{"", source}};
+CUresult load_library(const char** library, const char* source) {
+  *library = strdup(source);
   return CUDA_SUCCESS;
 }
-CUresult get_kernel(LoadedKernel** kernel, LoadedKernel* library, const char* entry) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (library->kernel.entry.empty()) library->kernel.entry = entry;
-  *kernel = library;
+CUresult get_kernel(LoadedKernel** kernel, const char* library, const char* entry) {
+  static std::map<std::pair<const char*, std::string>, LoadedKernel> kernels;
+  const std::lock_guard lock(gpu_mutex);
+  *kernel = &kernels.try_emplace({library, entry}, LoadedKernel{{entry, library}}).first->second;
   return CUDA_SUCCESS;
 }
 
 CUresult launch(const CUlaunchConfig* config, LoadedKernel* loaded, void** arguments) try {
-  static std::mutex mutex;
   static const twin::Allocations all_but_null{{4096, std::size_t{1} << 48}};
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(gpu_mutex);
   if (loaded->entry == nullptr) loaded->entry = twin::build(loaded->kernel, TWIN_LIBRARIES);
   const tilewright::Launch shape{.kernel = {},
                                  .blocks = config->gridDimX,
