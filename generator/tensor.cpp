@@ -36,12 +36,12 @@ bool is_empty(const Shape& shape) {
 bool refines(const Shape& given, const Shape& wanted) {
   if (is_empty(given) || is_empty(wanted)) return is_empty(given) && is_empty(wanted);
   auto part = given.rbegin();
-  for (auto whole = wanted.rbegin(); whole != wanted.rend(); ++whole) {
+  for (const Dimension& whole : Shape(wanted.rbegin(), wanted.rend())) {
     i64 covered = 1;
-    for (; covered < whole->size && part != given.rend(); covered *= part++->size) {
-      if (part->size != 1 && part->stride != covered * whole->stride) return false;
+    for (; covered < whole.size && part != given.rend(); covered *= part++->size) {
+      if (part->size != 1 && part->stride != covered * whole.stride) return false;
     }
-    if (covered != whole->size) return false;
+    if (covered != whole.size) return false;
   }
   return std::all_of(part, given.rend(), [](Dimension each) { return each.size == 1; });
 }
