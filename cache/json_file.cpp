@@ -90,14 +90,14 @@ Json read_json_file(const std::filesystem::path& path) {
 }
 
 Json read_workload_list(const std::filesystem::path& path) {
-  const Json document = read_json_file(path);
+  Json document = read_json_file(path);
   try {
     Fields fields(document);
     const Json* list = fields.find("problems");
     fields.set("problems", nullptr);
     fields.refuse_others();
     if (list == nullptr || !list->is_array()) refuse("key 'problems' is missing, or is not a list");
-    return *list;
+    return std::move(document.front());  // The list is its only member.
   } catch (const InputError& error) {
     refuse(R"({}: {}; a workload is {{"problems": [...]}})", path.string(), error.what());
   }

@@ -25,9 +25,10 @@ add_dependencies(tilewright_gpu_tests tilewright)
 gtest_discover_tests(tilewright_gpu_tests TEST_PREFIX "Gpu."
                      PROPERTIES RESOURCE_LOCK gpu ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
 
-# A test finds this as libcuda.so.1 by putting its folder in LD_LIBRARY_PATH.
 add_library(tilewright_fake_functions OBJECT fake_driver/functions.cpp)
 target_link_libraries(tilewright_fake_functions PUBLIC tilewright_internal)
+
+# A test finds this as libcuda.so.1 by putting its folder in LD_LIBRARY_PATH.
 add_library(tilewright_fake_driver MODULE fake_driver/driver.cpp)
 target_link_libraries(tilewright_fake_driver PRIVATE tilewright_fake_functions)
 set_target_properties(tilewright_fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX ".so.1"

@@ -55,6 +55,9 @@ struct HeldMap {
   std::vector<Array> sources;
 };
 
+/// An argument whose default is None.
+inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
+
 void define_plan(nb::module_& module);
 void define_sparse_map(nb::module_& module, nb::class_<Context>& context);
 

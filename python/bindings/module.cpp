@@ -76,7 +76,7 @@ void define_module(nb::module_& module) {
       .def_ro("trials", &TuneResult::trials)
       .def_ro("failures", &TuneResult::failures);
   module.def("tune", tune_problem, "context"_a, "problem"_a, nb::kw_only(), "effort"_a = "normal", "warmup"_a = 1,
-             "on_progress"_a = nb::none(), "Measures, and records the fastest in the context and its cache file.");
+             optional("on_progress"), "Measures, and records the fastest in the context and its cache file.");
 
   module.def("gemm_of", gemm_of_strided, "a"_a, "b"_a,
              "The Gemm that multiplies two (type, shape, strides) in place into a dense result, or None.");

@@ -137,7 +137,6 @@ void define_plan(nb::module_& module) {
           "address"_a, "layout"_a, "device"_a, "For packed weights that were copied to another address.")
       .def_prop_ro("layout", [](const HeldWeights& self) { return self.weights.layout; });
 
-  const auto optional = [](const char* name) { return nb::arg(name) = nb::none(); };
   nb::class_<Plan>(module, "Plan", "A problem with its kernels chosen, compiled and loaded.")
       .def("run", run_sparse, "x"_a, "weights"_a, "map"_a, "y"_a, optional("bias"), optional("residual"),
            optional("stream"), "alpha"_a = 1, "beta"_a = 1)

@@ -90,7 +90,6 @@ View view_of(const HeldMap& owner, const std::int32_t* data, std::initializer_li
 }  // namespace
 
 void define_sparse_map(nb::module_& module, nb::class_<Context>& context) {
-  const auto optional = [](const char* name) { return nb::arg(name) = nb::none(); };
   const auto on_stream = [](auto method) {
     return [method](const HeldMap& self, nb::handle stream) {
       const Place place(self.device, stream);

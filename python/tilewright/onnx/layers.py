@@ -10,6 +10,7 @@ import numpy
 import onnx_ir as ir
 
 from tilewright import Conv2d, Gemm, InputError, gemm_of, to_json
+from tilewright._strides import dense_strides
 from tilewright.onnx.epilogue import Epilogue, constant, dequantizer, extend, operand
 from tilewright.problems import Type
 
@@ -68,10 +69,6 @@ def _shape(value: ir.Value | None) -> tuple[int, ...]:
     if value is None or value.shape is None or not value.shape.is_static():
         raise _UnsupportedError("its shapes depend on data, or on an op that ONNX does not define")
     return value.shape.numpy()
-
-
-def _dense(shape: tuple[int, ...]) -> list[int]:
-    return [math.prod(shape[i + 1 :]) for i in range(len(shape))]
 
 
 def _is_all(value: ir.Value | None, code: int) -> bool:
@@ -154,7 +151,7 @@ class _Layer:
 
         def matrices(shape: tuple[int, ...], flag: str) -> Any:
             order = -1 if self.node.attributes.get_int(flag) else 1
-            return type if type in _FLOATS else "s8", shape[::order], _dense(shape)[::order]
+            return type if type in _FLOATS else "s8", shape[::order], dense_strides(shape)[::order]
 
         gemm = gemm_of(matrices(a, "transA"), matrices(b, "transB"))
         if gemm is None:

@@ -10,8 +10,20 @@ import torch
 from torch import Tensor
 
 from tilewright._core import Plan, gemm_of
+from tilewright._strides import dense_strides
 from tilewright.torch import _device
-from tilewright.torch._operands import TYPES, Described, Kind, alignment, check_input, check_like, kind_of, kinds
+from tilewright.torch._operands import (
+    TYPES,
+    Described,
+    Kind,
+    alignment,
+    check_input,
+    check_like,
+    contiguous,
+    kind_of,
+    kinds,
+    math_of,
+)
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8)
 
@@ -33,10 +45,6 @@ def _result(
     check_like(op, "bias", bias, dtype, a.device, shape[-1:])
     check_like(op, "residual", residual, dtype, a.device, shape)
     return shape, dtype
-
-
-def _dense(shape: Sequence[int]) -> list[int]:
-    return [math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape))]
 
 
 class _Form(NamedTuple):
@@ -61,7 +69,7 @@ def _forms(operand: Kind, batch: Sequence[int], vector_axis: int, transposed: bo
 
     own = tuple(operand.shape)
     copies = [own, (*batch, *own[-2:])] if len(own) > 2 else [own]
-    dense = [form(each, _dense(each), each) for each in copies]
+    dense = [form(each, dense_strides(each), each) for each in copies]
     return [form(own, operand.strides, None), *dense]
 
 
@@ -90,14 +98,16 @@ def _step(op: str, activation: Any, tf32: bool, *fields: Any) -> _Step:
     in_place = (None if left.copy else a, None if right.copy else b, bias, residual)
     problem = dataclasses.replace(
         gemm,
-        math="tf32" if tf32 and dtype == torch.float32 else "native",
+        math=math_of(dtype, tf32),
         bias=bias is not None,
         residual=residual is not None,
         activation=activation,
         align=alignment(*(each.misalignment for each in in_place if each)),
     )
     plan = _device.context_of(a.device).plan(problem)
-    return _Step(plan, a.device, plan.device, shape, _dense(shape), dtype, plan.workspace_bytes, left.copy, right.copy)
+    return _Step(
+        plan, a.device, plan.device, shape, dense_strides(shape), dtype, plan.workspace_bytes, left.copy, right.copy
+    )
 
 
 def _multiply(
@@ -140,9 +150,7 @@ def matmul_kernel(a: Tensor, b: Tensor, tf32: bool) -> Tensor:
 def linear_kernel(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str, tf32: bool
 ) -> Tensor:
-    bias = None if bias is None else bias.contiguous()
-    residual = None if residual is None else residual.contiguous()
-    return _multiply("linear", x, weight, bias, residual, activation, tf32)
+    return _multiply("linear", x, weight, contiguous(bias), contiguous(residual), activation, tf32)
 
 
 def matmul_fake(a: Tensor, b: Tensor, tf32: bool) -> Tensor:

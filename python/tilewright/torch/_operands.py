@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from tilewright.problems import Type
+from tilewright.problems import Math, Type
 from tilewright.torch import _device
 
 TYPES: dict[torch.dtype, Type] = {
@@ -56,6 +56,15 @@ def alignment(*addresses: int | None) -> int:
 
 def address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
+
+
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def math_of(dtype: torch.dtype, tf32: bool) -> Math:
+    """`tf32` means nothing for other dtypes, such as those that autocast gives."""
+    return "tf32" if tf32 and dtype == torch.float32 else "native"
 
 
 def check_input(op: str, name: str, tensor: Described | None, dtypes: Sequence[torch.dtype]) -> None:

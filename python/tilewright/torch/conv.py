@@ -21,6 +21,7 @@ from tilewright.torch._operands import (
     alignment,
     check_input,
     check_like,
+    contiguous,
     kind_of,
     kinds,
 )
@@ -237,8 +238,7 @@ def _step(layer: _Layer, has_bias: bool, intermediate: bool, *fields: Any) -> _S
 def _convolve(
     layer: _Layer, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, numbers: Quantization | None
 ) -> Tensor:
-    x, residual = _channels_last(x), _channels_last(residual)
-    bias = None if bias is None else bias.contiguous()
+    x, bias, residual = _channels_last(x), contiguous(bias), _channels_last(residual)
     has_bias = bool(numbers.int_bias or numbers.float_bias) if numbers else bias is not None
     intermediate = numbers is not None and numbers.intermediate is not None
     plan, packer, shape, dtype, key = _step(layer, has_bias, intermediate, *map(kind_of, (x, weight, bias, residual)))

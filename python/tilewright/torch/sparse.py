@@ -12,7 +12,7 @@ from tilewright._core import Plan
 from tilewright.problems import Activation, SparseConv, WeightLayout
 from tilewright.torch import _device
 from tilewright.torch._dispatch import Op, outside_graphs
-from tilewright.torch._operands import TYPES, address, alignment, check_input, check_like
+from tilewright.torch._operands import TYPES, address, alignment, check_input, check_like, contiguous, math_of
 from tilewright.torch.sparse_map import SparseMap
 from tilewright.torch.weights import PackedWeight, Packer, checked_shape, split
 
@@ -107,7 +107,7 @@ def _step(
         type=TYPES[dtype],
         c=c,
         k=k,
-        math="tf32" if tf32 and dtype == torch.float32 else "native",
+        math=math_of(dtype, tf32),
         bias=bias,
         residual=residual,
         activation=activation,
@@ -135,8 +135,7 @@ def _sparse_conv(
         raise ValueError(
             f"sparse_conv: x has {len(x)} rows on {x.device}, but the map reads {found.input_rows} on {found.device}"
         )
-    x = x.contiguous()
-    bias, residual = (None if each is None else each.contiguous() for each in (bias, residual))
+    x, bias, residual = x.contiguous(), contiguous(bias), contiguous(residual)
     pointers = address(bias), address(residual)
     epilogue = bias is not None, residual is not None, activation
     align = alignment(x.data_ptr(), *pointers)
