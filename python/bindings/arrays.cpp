@@ -44,8 +44,7 @@ Array Place::array(const char* name, nb::handle tensor) const {
   if (!nb::hasattr(tensor, "__dlpack__")) {
     throw nb::type_error(nb::str("{} must be a DLPack tensor, not {}").format(name, nb::inst_name(tensor)).c_str());
   }
-  const nb::object location = tensor.attr("__dlpack_device__")();
-  const auto [kind, ordinal] = std::pair(int(nb::int_(location[0])), int(nb::int_(location[1])));
+  const auto [kind, ordinal] = nb::cast<std::pair<int, int>>(tensor.attr("__dlpack_device__")());
   if (kind != nb::device::cuda::value && kind != nb::device::cuda_managed::value)
     refuse(name, "is not in the memory of an NVIDIA GPU");
   if (kind == nb::device::cuda::value && ordinal != device)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 import tilewright
 from tilewright.torch import _device
 
 BUILD = Path(tilewright.__file__).parents[2]
 HAS_GPU = torch.cuda.is_available()
-DLPACK_CPU, DLPACK_CUDA = 1, 2
+DLPACK_CPU, DLPACK_CUDA = DLDeviceType.kDLCPU, DLDeviceType.kDLCUDA
 
 
 def pytest_configure(config):
