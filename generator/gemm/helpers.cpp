@@ -79,7 +79,7 @@ Launch column_sums_launch(const GemmCase& in) {
                                   {"OperandSpec b" + to_source(b.spec())}),
           .blocks = u32(b.count * blocks_per_matrix),
           .threads = helper_threads,
-          .shared_bytes = cols_per_block * helper_threads * 4,
+          .shared_bytes = cols_per_block * 4,
           .parameters = parameters,
           .only_with_input_zero = true};
 }

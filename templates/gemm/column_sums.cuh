@@ -1,54 +1,62 @@
 // Sums the columns of an s8 B, which requantization needs when A's zero point is not zero.
 #pragma once
 
+#include "templates/parts/array.cuh"
 #include "templates/parts/word.cuh"
 #include "templates/spec/gemm.cuh"
 
 namespace tilewright {
 
-/// `K::b` is B's OperandSpec. The threads of a block divide the depth among them.
+/// The word that starts at column `col` and depth `k` of a matrix.
+template <bool KMajor>
+TW_DEVICE Span word_at(const ColumnSumParameters& parameters, u32 batch, int col, int k) {
+  const bool exists = k < parameters.depth && col < parameters.cols;
+  const int bytes_left = KMajor ? parameters.depth - k : parameters.cols - col;
+  const i64 offset = KMajor ? parameters.strides.offset(batch, col) + k : parameters.strides.offset(batch, k) + col;
+  return {parameters.weights + offset, bytes_in_word<1>(exists ? bytes_left : 0)};
+}
+
+/// `K::b` is B's OperandSpec. The threads of a team divide the depth of its columns among them.
 template <class K>
 TW_DEVICE void sum_columns(const ColumnSumParameters& parameters) {
   constexpr bool k_major = K::b.k_major;
-  constexpr int cols = summed_columns(k_major);
-  constexpr int depth_per_word = k_major ? word_bytes : 1;
+  constexpr int team_threads = k_major ? warp_threads : helper_threads;
+  constexpr int team_cols = k_major ? 1 : word_bytes;
+  constexpr int depth_per_word = word_bytes / team_cols;
   constexpr int in_flight = 4;
   const u32 batch = parameters.by_blocks_per_matrix.quotient(blockIdx.x);
-  const int first_col = int(parameters.by_blocks_per_matrix.remainder(blockIdx.x)) * cols;
+  const u32 first_col = parameters.by_blocks_per_matrix.remainder(blockIdx.x) * summed_columns(k_major);
+  const u32 team = threadIdx.x / team_threads;
+  const SharedArray totals{shared_base()};
+  if (threadIdx.x < summed_columns(k_major)) totals.set(threadIdx.x, 0);
   follow_previous_kernel();
 
-  int sums[cols] = {};
-  for (int first = 0; first < parameters.depth; first += in_flight * helper_threads * depth_per_word) {
+  int sums[team_cols] = {};
+  for (int first = 0; first < parameters.depth; first += in_flight * team_threads * depth_per_word) {
     Word words[in_flight];
     load_words<K::b.align_bytes>(words, [&](int i) {
-      const int k = first + (i * helper_threads + int(threadIdx.x)) * depth_per_word;
-      const int bytes_left = k_major ? parameters.depth - k : k < parameters.depth ? parameters.cols - first_col : 0;
-      const i64 offset = parameters.strides.offset(batch, k_major ? first_col : k) + (k_major ? k : first_col);
-      return Span{parameters.weights + offset, bytes_in_word<1>(bytes_left)};
+      const int k = first + (i * team_threads + int(threadIdx.x % team_threads)) * depth_per_word;
+      return word_at<k_major>(parameters, batch, int(first_col + team), k);
     });
 #pragma unroll
     for (const Word& word : words) {
 #pragma unroll
       for (int byte = 0; byte < word_bytes; byte += k_major ? 4 : 1) {
-        sums[byte % cols] = dot_bytes(word.reg[byte / 4], k_major ? 0x01010101 : 1 << byte % 4 * 8, sums[byte % cols]);
+        int& sum = sums[byte % team_cols];
+        sum = dot_bytes(word.reg[byte / 4], k_major ? 0x01010101 : 1 << byte % 4 * 8, sum);
       }
     }
   }
 
+  __syncthreads();  // The totals are zero.
 #pragma unroll
-  for (int col = 0; col < cols; ++col) {
-    store_shared(shared_base() + (col * helper_threads + threadIdx.x) * 4, Bits<4>{u32(sums[col])});
+  for (int col = 0; col < team_cols; ++col) {
+    const u32 sum = sum_through_lane(sums[col]);
+    if (lane_index() == warp_threads - 1) atomic_add_shared(totals.at(team + col), sum);
   }
   __syncthreads();
-  if (threadIdx.x >= cols || first_col + int(threadIdx.x) >= parameters.cols) return;
-  u32 total = 0;
-  for (u32 i = 0; i < helper_threads; i += 4) {
-    // Each column starts at another word, to keep the threads on different banks.
-    const u32 thread = (i + 4 * threadIdx.x) % helper_threads;
-    const Word four = load_shared<word_bytes>(shared_base() + (threadIdx.x * helper_threads + thread) * 4);
-    total += four.reg[0] + four.reg[1] + four.reg[2] + four.reg[3];
-  }
-  store_global(parameters.sums + (u64{batch} * parameters.cols + first_col + threadIdx.x) * 4, Bits<4>{total});
+  if (threadIdx.x < summed_columns(k_major) && first_col + threadIdx.x < u32(parameters.cols))
+    GlobalArray{parameters.sums}.set(u64{batch} * parameters.cols + first_col + threadIdx.x, totals.get(threadIdx.x));
 }
 
 }  // namespace tilewright

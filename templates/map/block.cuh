@@ -16,12 +16,7 @@ struct Scan {
 TW_DEVICE Scan sum_across_block(u32 value) {
   const SharedArray of_warps{shared_base()};
   const u32 warp = threadIdx.x / warp_threads;
-  u32 through = value;
-#pragma unroll
-  for (u32 distance = 1; distance < warp_threads; distance *= 2) {
-    const u32 earlier = __shfl_sync(~0U, through, int(lane_index() - distance));
-    if (lane_index() >= distance) through += earlier;
-  }
+  const u32 through = sum_through_lane(value);
   __syncthreads();  // The last call's readers are done.
   if (lane_index() == warp_threads - 1) of_warps.set(warp, through);
   __syncthreads();

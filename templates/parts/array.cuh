@@ -27,6 +27,16 @@ struct SharedArray {
 
 TW_DEVICE u32 lane_index() { return threadIdx.x % warp_threads; }
 
+/// Of this lane's value and those of all lanes before it.
+TW_DEVICE u32 sum_through_lane(u32 value) {
+#pragma unroll
+  for (u32 distance = 1; distance < warp_threads; distance *= 2) {
+    const u32 earlier = __shfl_sync(~0U, value, int(lane_index() - distance));
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
 /// How many of the `lanes`, a mask, come before this one.
 TW_DEVICE u32 lanes_before(u32 lanes) { return __popc(lanes & ((1U << lane_index()) - 1)); }
 

@@ -83,6 +83,10 @@ TW_DEVICE void atomic_add(u64 address, u32 value) {
   asm volatile("red.global.add.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
 
+TW_DEVICE void atomic_add_shared(u32 address, u32 value) {
+  asm volatile("red.shared.add.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
+}
+
 /// This and the next return what was there before.
 TW_DEVICE u32 atomic_min(u64 address, u32 value) {
   asm volatile("atom.global.min.u32 %0, [%1], %0;" : "+r"(value) : "l"(address) : "memory");

@@ -57,8 +57,8 @@ struct RepackParameters {
   u32 a_blocks;
 };
 
-/// A block sums one column of a K-major matrix, or a word's worth of columns of the other kind.
-constexpr int summed_columns(bool k_major) { return k_major ? 1 : word_bytes; }
+/// A block sums a column of a K-major matrix in each warp, or a word's worth of columns of the other kind.
+constexpr int summed_columns(bool k_major) { return k_major ? helper_threads / warp_threads : word_bytes; }
 
 struct ColumnSumParameters {
   u64 weights, sums;

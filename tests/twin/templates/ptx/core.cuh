@@ -54,6 +54,9 @@ T change_global(u64 address, Change change) {
 inline void atomic_add(u64 address, u32 value) {
   change_global<u32>(address, [&](u32 before) { return before + value; });
 }
+inline void atomic_add_shared(u32 address, u32 value) {
+  store_shared(address, Bits<4>{load_shared<4>(address).reg[0] + value});
+}
 inline u32 atomic_min(u64 address, u32 value) {
   return change_global<u32>(address, [&](u32 before) { return min_of(before, value); });
 }
