@@ -21,6 +21,7 @@ struct Step {
   int shared_bytes = 0;
   bool needs_filter = false;  // And the kind. The others are compiled once for a volume.
   int pass = 0;
+  bool starts_early = true;
 };
 
 std::vector<Step> steps_for(const MapSpec& spec) {
@@ -61,6 +62,8 @@ std::vector<Step> steps_for(const MapSpec& spec) {
                    table_block_rows * (volume | 1) * 4,
                    true});
   steps.push_back(sorting("map_keys", "MapSort<Kernel>(parameters).make_keys();", 0));
+  // An early start would put its few blocks together on the first SMs that the table's many blocks leave.
+  steps.back().starts_early = false;
   for (int pass = 0; pass < sort_passes_of(volume); ++pass)
     steps.push_back(sorting("map_sort", "MapSort<Kernel>(parameters).run_pass(parameters.pass);", pass));
   steps.push_back({"map_planes",
@@ -108,7 +111,8 @@ Launch launch_of(const Step& step, const MapSpec& spec) {
           .scale = step.scale,
           .threads = step.threads,
           .shared_bytes = step.shared_bytes,
-          .parameters = parameters};
+          .parameters = parameters,
+          .starts_early = step.starts_early};
 }
 
 }  // namespace

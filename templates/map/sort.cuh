@@ -1,18 +1,16 @@
-// Sorts a map's rows by their masks: in Gray-code order, with the rarest offsets in the highest bits.
+// Sorts a map's rows by their SortKeys.
 //
 // It is a stable radix sort in which each pass counts the next one's digits. Rows never leave their window, which
 // keeps the time linear and a large cloud's gathers within reach of L2.
 #pragma once
 
-#include "templates/map/block.cuh"
-#include "templates/map/step.cuh"
+#include "templates/map/keys.cuh"
 
 namespace tilewright {
 
 template <class K>
 class MapSort : MapStep<K> {
   static constexpr int items = sort_block_rows / map_threads;
-  static constexpr int mask_words = mask_words_of(K::volume);
   static constexpr u32 window_blocks = 128;
 
  public:
@@ -20,27 +18,10 @@ class MapSort : MapStep<K> {
 
   TW_DEVICE void make_keys() const {
     if (first_ >= rows_) return;
-    u32 masks[items][mask_words];
+    u32 keys[items];
+    SortKeys<K, items>(*this).make(keys, first_, rows_);
 #pragma unroll
-    for (int i = 0; i < items * mask_words; ++i) {
-      const u32 row = row_of(i / mask_words);
-      masks[i / mask_words][i % mask_words] =
-          this->array(this->layout.row_masks).get(u64{row} * mask_words + i % mask_words, row < rows_);
-    }
-    const SharedArray bits = key_bits();
-    u32 keys[items] = {};
-#pragma unroll
-    for (int v = 0; v < K::volume; ++v) {
-      const u32 bit = bits.get(v);
-#pragma unroll
-      for (int i = 0; i < items; ++i) keys[i] |= (masks[i][v / 32] >> v % 32 & 1) != 0 ? bit : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < items; ++i) {
-#pragma unroll
-      for (int shift = 1; shift < 32; shift *= 2) keys[i] ^= keys[i] >> shift;
-      put(0, row_of(i), {keys[i], row_of(i)}, row_of(i) < rows_);
-    }
+    for (int i = 0; i < items; ++i) put(0, row_of(i), {keys[i], row_of(i)}, row_of(i) < rows_);
   }
 
   TW_DEVICE void run_pass(int pass) const {
@@ -61,26 +42,6 @@ class MapSort : MapStep<K> {
   TW_DEVICE u32 row_of(int item) const { return first_ + item_index<items>(item); }
   TW_DEVICE u64 pair_at(int pass, u32 place) const { return this->array(this->layout.pairs(pass)).at(2 * u64{place}); }
   static TW_DEVICE u32 digit_of(Bits<8> pair, int pass) { return (pair.reg[0] >> pass * digit_bits) % map_threads; }
-
-  /// Each offset's bit of the key.
-  TW_DEVICE SharedArray key_bits() const {
-    const SharedArray counts{shared_base()};
-    const SharedArray bits{counts.at(map_threads)};
-    const u32 own = this->array(this->layout.offset_counts).get(threadIdx.x);
-    counts.set(threadIdx.x, own);
-    __syncthreads();
-    u32 commoner = 0;
-#pragma unroll
-    for (u32 first = 0; first < K::volume; first += 4) {
-      const Word four = load_shared<word_bytes>(counts.at(first));
-#pragma unroll
-      for (u32 v = first; v < min_of<u32>(first + 4, K::volume); ++v)
-        commoner += u32(four.reg[v % 4] + u32(v < threadIdx.x) > own);
-    }
-    if (threadIdx.x < K::volume) bits.set(threadIdx.x, 1U << commoner * key_bits_of(K::volume) / K::volume);
-    __syncthreads();
-    return bits;
-  }
 
   /// Where this block's first row with this thread's digit goes.
   TW_DEVICE u32 first_place_of_digit(int pass) const {
