@@ -56,7 +56,8 @@ class ConvOutput {
 #pragma unroll
     for (int i = 0; i < Sums::rows * Sums::cols && S::value.epilogue.residual; i += Sums::run) {
       const Span span = where(sums, origin)(i / Sums::cols, i % Sums::cols);
-      if (span.exists && span.bytes > 0 && threadIdx.x % lanes == 0) prefetch_to_l2(arguments_.residual + span.address);
+      if (span.exists && span.bytes > 0 && sums.first_col / Sums::run % lanes == 0)
+        prefetch_to_l2(arguments_.residual + span.address);
     }
   }
 

@@ -14,9 +14,25 @@ TW_DEVICE MapLayout layout_of(const SparseParameters& parameters) {
   return {K::geometry.volume, parameters.extents.rows};
 }
 
+/// A word of the record of the `index`-th heaviest tile: its number, then its mask.
+template <class K>
+TW_DEVICE u32 record_word(const SparseParameters& parameters, u32 index, int word, u32 past_the_last = 0) {
+  const MapLayout layout = layout_of<K>(parameters);
+  const GlobalArray record{parameters.map + layout.list(list_for(K::spec.tile_m)) + index * layout.record_bytes};
+  return record.get(word, index < ceil_div(parameters.extents.rows, K::spec.tile_m), past_the_last);
+}
+
+template <class K>
+TW_DEVICE u32 live_offsets(const SparseParameters& parameters, u32 index) {
+  u32 count = 0;
+#pragma unroll
+  for (int word = 0; word < mask_words_of(K::geometry.volume); ++word)
+    count += __popc(record_word<K>(parameters, index, 1 + word));
+  return count;
+}
+
 template <class K>
 class Job {
-  static constexpr int tile_m = K::spec.tile_m;
   static constexpr u32 offset_bytes = K::geometry.offset_bytes;
 
  public:
@@ -25,13 +41,10 @@ class Job {
   /// One warp reads the `index`-th heaviest tile. Past the last, tile() is `absent`.
   TW_DEVICE void load(const SparseParameters& parameters, u32 index, u32 slabs = ~0U) const {
     constexpr int mask_words = mask_words_of(K::geometry.volume);
-    const MapLayout layout = layout_of<K>(parameters);
-    const GlobalArray record{parameters.map + layout.list(list_for(tile_m)) + index * layout.record_bytes};
-    const bool listed = index < ceil_div(parameters.extents.rows, tile_m);
-    const u32 tile = record.get(0, listed, absent);
+    const u32 tile = record_word<K>(parameters, index, 0, absent);
     u32 masks[mask_words];
 #pragma unroll
-    for (int word = 0; word < mask_words; ++word) masks[word] = record.get(1 + word, listed);
+    for (int word = 0; word < mask_words; ++word) masks[word] = record_word<K>(parameters, index, 1 + word);
     u32 count = 0;
 #pragma unroll
     for (int word = 0; word < mask_words; ++word) {

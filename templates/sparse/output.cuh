@@ -1,4 +1,5 @@
-// How a tile of a map's order reaches the caller's rows, in either family. tile_store.cuh describes `Sums`.
+// How a tile of a map's order reaches the caller's rows, in either family. tile_store.cuh describes `Sums`, whose
+// `lane_with_row` also names a lane that has each of a warp's first eight rows.
 #pragma once
 
 #include "templates/epilogue/direct_store.cuh"
@@ -53,11 +54,11 @@ class SparseOutput {
   }
 
   /// Brings the residual as far as L2. The four lanes that share a row take turns.
-  TW_DEVICE void prefetch(const Rows& rows) const {
+  TW_DEVICE void prefetch(const Sums& sums, const Rows& rows) const {
     constexpr int turns = spec.residual ? ceil_div(S::value.cols * out_bytes, 4 * 64) : 0;
 #pragma unroll
     for (int i = 0; i < Sums::rows * turns; ++i) {
-      const u32 col = (i / Sums::rows * 4 + threadIdx.x % 4) * 64 / out_bytes;
+      const u32 col = (i / Sums::rows * 4 + sums.first_col / Sums::run) * 64 / out_bytes;
       const Span span = span_of(rows.number[i % Sums::rows], col);
       if (span.exists && span.bytes > 0 && col < S::value.cols)
         prefetch_to_l2(parameters_.epilogue.residual + span.address);
@@ -99,14 +100,14 @@ class SparseOutput {
       __syncwarp();  // The last rows have left the buffer.
 #pragma unroll
       for (int j = first; j < min_of(first + warp_threads / 4, Sums::cols); ++j)
-        buffer_.set(place(lane_index() / 4, sums.first_col + Sums::col(j)), __float_as_uint(sums.at(i, j)));
+        buffer_.set(place(sums.first_row % 8, sums.first_col + Sums::col(j)), __float_as_uint(sums.at(i, j)));
       __syncwarp();
       Span spans[8] = {};
       Bits<out_bytes> residuals[8] = {};
       float values[8][1];
 #pragma unroll
       for (int row = 0; row < 8; ++row) {
-        spans[row] = span_of(__shfl_sync(~0U, rows.number[i], 4 * row), col);
+        spans[row] = span_of(__shfl_sync(~0U, rows.number[i], Sums::lane_with_row(row)), col);
         spans[row].exists &= col < S::value.cols;
         values[row][0] = __uint_as_float(buffer_.get(place(row, col)));
         if constexpr (spec.residual)

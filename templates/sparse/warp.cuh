@@ -121,7 +121,7 @@ TW_DEVICE void warp_sparse(const SparseParameters& parameters) {
   if (job.tile() == absent) return;
   load_live_planes(parameters, job);
   const auto rows = [&] { return output.rows_of(core, job.tile() * spec.tile_m + core.warp_row); };
-  if constexpr (spec.epilogue.residual) output.prefetch(rows());
+  if constexpr (spec.epilogue.residual) output.prefetch(core, rows());
   TileCopy<typename WarpParts<K>::A, RowLoader<K>> a(parameters.input, job.depth_bytes());
   TileCopy<typename WarpParts<K>::B, WeightLoader<K>> b(parameters.weights, first_col, job);
   run_mainloop<K>(core, a, b, ceil_div(job.depth_bytes(), spec.depth_bytes));

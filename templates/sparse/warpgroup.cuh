@@ -5,6 +5,7 @@
 #include "templates/parts/fragment.cuh"
 #include "templates/parts/prefetch.cuh"
 #include "templates/ptx/wgmma.cuh"
+#include "templates/sparse/deal.cuh"
 #include "templates/sparse/gather.cuh"
 #include "templates/sparse/output.cuh"
 #include "templates/warpgroup/descriptor.cuh"
@@ -43,30 +44,11 @@ class WarpgroupSparse {
   }
 
  private:
-  /// Tiles are dealt out heaviest first, and from the second round on backwards, which evens out the first. Those that
-  /// do not fill the last round are shared out by slabs.
   TW_DEVICE void load_jobs(u32 rows) const {
-    constexpr u32 slabs = spec.tile_m / slab_rows;
-    const u32 hands = parameters_.row_blocks;
-    const u32 hand = blockIdx.x / spec.col_tiles % hands;
-    const u32 first = blockIdx.x / spec.col_tiles / hands * hands * spec.max_jobs;
-    const u32 tiles = ceil_div(rows, spec.tile_m);
+    const Deal<K> deal(parameters_, rows);
     __syncwarp();  // The lanes may be writing over their first guess.
 #pragma unroll 1
-    for (u32 job = threadIdx.x / warp_threads; job <= spec.max_jobs; job += warps) {
-      const u32 dealt = first + job * hands;
-      if (job == spec.max_jobs || dealt >= tiles) {
-        Memory::job(job).load(parameters_, absent);
-        continue;
-      }
-      const u32 turn = job == 0 ? hand : hands - 1 - hand;
-      u32 parts = 1;
-#pragma unroll
-      for (u32 more = 2; more <= slabs; ++more)
-        parts = slabs % more == 0 && (tiles - dealt) * more <= hands ? more : parts;
-      const u32 share = slabs / parts;
-      Memory::job(job).load(parameters_, dealt + turn / parts, ((1U << share) - 1) << turn % parts * share);
-    }
+    for (u32 job = threadIdx.x / warp_threads; job <= spec.max_jobs; job += warps) deal.load(Memory::job(job), job);
   }
 
   /// What a consumer needs to know of a job. It is loaded a job ahead.
@@ -116,7 +98,7 @@ class WarpgroupSparse {
       const Job<K> job = Memory::job(index);
       const Share share = next;
       next = share_of(Memory::job(index + 1), output, sums, own_row);
-      output.prefetch(share.rows);
+      output.prefetch(sums, share.rows);
 #pragma unroll
       for (int i = 0; i < spec.slabs * spec.tile_n / 2; ++i) sums.slabs[i % spec.slabs][i / spec.slabs] = 0;
       const u32 depth_bytes = job.depth_bytes();

@@ -35,8 +35,12 @@ struct WarpPlace {
   u32 warp = K::spec.warps == 1 ? 0 : threadIdx.x / warp_threads;
   u32 warp_row = warp % K::spec.warps_m * K::spec.warp_m;
   u32 warp_col = warp / K::spec.warps_m * K::spec.warp_n;
-  u32 first_row = threadIdx.x % warp_threads / 4;
-  u32 first_col = threadIdx.x % 4 * run;
+  // Shared memory serves a wide load in half the time if lanes 1 or 2 apart read the same address. A scalar core that
+  // reads a K-major A needs that time, so the lowest bit of its lanes counts rows, and the next one columns.
+  static constexpr bool interleaved = !K::spec.tensor_cores && K::spec.a.k_major;
+  static constexpr u32 lane_with_row(u32 row) { return interleaved ? row / 2 * 8 + row % 2 : 4 * row; }
+  u32 first_row = interleaved ? threadIdx.x % warp_threads / 8 * 2 + threadIdx.x % 2 : threadIdx.x % warp_threads / 4;
+  u32 first_col = threadIdx.x / (interleaved ? 2 : 1) % 4 * run;
 
   // Where the warp's part of the tile at `tile` starts, and its share of shared memory once the mainloop has ended.
   TW_DEVICE Origin origin(Origin tile) const { return {tile.batch, tile.row + warp_row, tile.col + warp_col}; }
@@ -116,7 +120,7 @@ class ScalarCore : public WarpPlace<K> {
 
   TW_DEVICE void load(Fragments& fragments, u32 a_tile, u32 b_tile, int step) const {
     load_side<typename WarpParts<K>::A, 8>(fragments.a, a_tile, this->warp_row, this->first_row, step);
-    load_side<typename WarpParts<K>::B, 4>(fragments.b, b_tile, this->warp_col, threadIdx.x % 4, step);
+    load_side<typename WarpParts<K>::B, 4>(fragments.b, b_tile, this->warp_col, this->first_col / this->run, step);
   }
 
   TW_DEVICE void multiply(const Fragments& fragments) {

@@ -24,6 +24,7 @@ struct WarpgroupSums {
   static constexpr u32 col(int j) {
     return Swap ? j / 2 * slab_rows + spread(8, XRun, j % 2, 0) : spread(4, YRun, j, 0);
   }
+  static constexpr u32 lane_with_row(u32 row) { return 4 * row; }
 
   u32 first_row = Swap ? threadIdx.x % 4 * 2 : slab_row<1>(0);
   u32 first_col = Swap ? slab_row<XRun>(0) : threadIdx.x % 4 * YRun;
