@@ -64,7 +64,7 @@ const std::vector<WarpgroupTile>& warpgroup_tiles() {
       // Warpgroups that share a tile.
       {128, 256, 2}, {128, 224, 2}, {128, 192, 2}, {128, 160, 2}, {128, 128, 2}, {128, 96, 2}, {128, 64, 2},
       {128, 48, 2}, {128, 32, 2}, {192, 192, 3}, {192, 128, 3}, {256, 128, 2}, {256, 176, 2}, {256, 64, 2},
-      {64, 128, 1}, {64, 96, 1}, {64, 64, 1}, {64, 32, 1},
+      {64, 128, 1}, {64, 96, 1}, {64, 72, 1}, {64, 64, 1}, {64, 32, 1},
       // Two teams that take turns.
       {128, 192, 1, 2}, {128, 176, 1, 2}, {128, 160, 1, 2}, {128, 128, 1, 2},
       {128, 64, 1, 2}, {64, 256, 1, 2}, {64, 208, 1, 2}, {64, 128, 1, 2},
@@ -95,6 +95,8 @@ Rejection reject_operands(bool swap, const GemmCase& in) {
 Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
   const auto& tiles = warpgroup_tiles();
   if (std::find(tiles.begin(), tiles.end(), kernel.tile) == tiles.end()) return "is not one of this version's tiles";
+  if (!is_float(in.gemm.type) && kernel.tile.y > 32 && kernel.tile.y % 16 != 0)
+    return "has a width that integer wgmma lacks";
   if (kernel.passes != power_of_two_in(kernel.passes, max_passes)) return "needs 1, 2, 4 or 8 passes";
   if (Rejection reason = reject_operands(kernel.swap, in)) return reason;
   if (Rejection reason = reject_clusters(kernel, in)) return reason;
