@@ -95,6 +95,15 @@ def test_a_u4_convolution_takes_its_values_as_bytes(context):
         plan.upload(tilewright.Quantization(int_bias=[2**40] * 8))
 
 
+@pytest.mark.parametrize("low", [-9, 4])
+def test_a_range_narrower_than_the_relus_holds(context, low):
+    plan = context.plan(Conv2d(type="s8", n=1, h=4, w=5, c=32, k=256, filter=1, activation="relu"))
+    x, weight, y = (whole(*shape, dtype=torch.int8) for shape in [(1, 4, 5, 32), (256, 1, 1, 32), (1, 4, 5, 256)])
+    numbers = plan.upload(tilewright.Quantization(output=(2, -3), low=low, high=11))
+    plan.run(x, plan.pack(weight, "krsc", scratch(plan.packed_weights_bytes)), y, quantization=numbers)
+    assert_equal(y, ((x.double() @ weight.double().flatten(1).T / 2).round() - 3).clamp(max(low, -3), 11))
+
+
 def test_a_sparse_map_is_rebuilt_from_its_own_tensors(context):
     coords, count = cloud(50), torch.tensor([50], dtype=torch.int32)
     sparse_map = context.submanifold(coords, count=count, allocate=scratch)

@@ -40,6 +40,17 @@ class DirectStore {
 
   template <int Owners, class Where>
   TW_DEVICE void finish(Sums& sums, Where where, u32 owner) {
+    // A branch for every run would keep the runs from overlapping. Two paths take registers, which Keep needs.
+    if (!Keep && is_usual<EpilogueOf<S>>(arguments_.scalars)) {
+      finish_with<EpilogueRule<EpilogueOf<S>, true>, Owners>(sums, where, owner);
+    } else {
+      finish_with<typename Table::Arithmetic, Owners>(sums, where, owner);
+    }
+  }
+
+ private:
+  template <class Arithmetic, int Owners, class Where>
+  TW_DEVICE void finish_with(Sums& sums, Where where, u32 owner) {
     // Taking a long run in parts halves the registers that its columns need.
     constexpr int part = min_of(Sums::run, 8);
     constexpr int part_registers = ceil_div(packed_bytes(spec.out, part), 4);
@@ -54,7 +65,7 @@ class DirectStore {
         Packed<spec.out, part> values;
 #pragma unroll
         for (int r = 0; r < part_registers; ++r) values.reg[r] = spec.residual ? own[r] : 0;
-        values = apply_to_run<typename Table::Arithmetic, part>(sums, i, j, columns_ + j, values, arguments_.scalars);
+        values = apply_to_run<Arithmetic, part>(sums, i, j, columns_ + j, values, arguments_.scalars);
 #pragma unroll
         for (int r = 0; r < part_registers; ++r) own[r] = values.reg[r];
         if ((j + part) % Sums::run == 0)
@@ -63,7 +74,6 @@ class DirectStore {
     }
   }
 
- private:
   const EpilogueArguments& arguments_;
   Table table_;
   typename Table::Column columns_[Sums::cols] = {};

@@ -32,8 +32,15 @@ TW_DEVICE T activate(T v) {
   if constexpr (Kind == Activation::silu) return __fdividef(v, 1 + power_of_two(-1.44269504F * v));
 }
 
-/// `E::value` is an EpilogueSpec.
-template <class E, Rule = E::value.rule>
+/// Whether the results are codes that start at their zero point, as after a relu. Those take fewer instructions.
+template <class E>
+TW_DEVICE bool is_usual(const Scalars& s) {
+  return E::value.rule == Rule::requantize && !is_float(E::value.out) && E::value.activation != Activation::none &&
+         s.low == s.output_zero;
+}
+
+/// `E::value` is an EpilogueSpec. With `Usual`, the caller has checked is_usual().
+template <class E, bool Usual = false, Rule = E::value.rule>
 struct EpilogueRule {
   static constexpr Type out = E::value.out;
   using Column = Bits<4>;
@@ -67,8 +74,8 @@ struct EpilogueRule {
 };
 
 /// This rule sets the pace of many layers, so it avoids the conversions that issue slowly.
-template <class E>
-struct EpilogueRule<E, Rule::requantize> {
+template <class E, bool Usual>
+struct EpilogueRule<E, Usual, Rule::requantize> {
   static constexpr Type out = E::value.out;
   using Column = Bits<12>;  // A Channel, with the input's zero point folded into its integer bias.
 
@@ -126,7 +133,7 @@ struct EpilogueRule<E, Rule::requantize> {
   /// Counts steps up from `low`, which the conversion to unsigned bytes rounds and bounds below for free.
   template <int Run>
   static TW_DEVICE Packed<out, Run> codes(float (&v)[Run], const Scalars& s) {
-    if (E::value.activation == Activation::none || s.low != s.output_zero) {
+    if (!Usual && !is_usual<E>(s)) {
 #pragma unroll
       for (float& each : v) each = rounded_minus(each, s.low - s.output_zero);
     }
