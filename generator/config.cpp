@@ -29,6 +29,7 @@ template <class Visit>
 void for_each_field(PatchConfig& config, Visit visit) {
   for_each_field(config.tile, visit);
   visit("chunk_bytes", config.chunk_bytes);
+  visit("tma", config.tma);
 }
 
 template <class Visit>
@@ -80,7 +81,7 @@ std::string tile_name(const WarpgroupTile& tile) {
 }
 
 std::string kernel_name(const PatchConfig& config) {
-  return fmt::format("warpgroup-{}-chunk{}b", tile_name(config.tile), config.chunk_bytes);
+  return fmt::format("warpgroup-{}-chunk{}b{}", tile_name(config.tile), config.chunk_bytes, config.tma ? "-tma" : "");
 }
 
 std::string kernel_name(const DepthwiseConfig& config) {
@@ -118,7 +119,7 @@ int differences(const WarpgroupConfig& a, const WarpgroupConfig& b, bool splits)
 }
 
 int differences(const PatchConfig& a, const PatchConfig& b, bool splits) {
-  return count_differences(a.tile != b.tile, splits || a.chunk_bytes != b.chunk_bytes);
+  return count_differences(a.tile != b.tile, splits || a.chunk_bytes != b.chunk_bytes, a.tma != b.tma);
 }
 
 /// For the kinds that have only a tile.

@@ -43,6 +43,7 @@ struct WarpgroupConfig {
 struct PatchConfig {
   WarpgroupTile tile;
   int chunk_bytes = 0;  // Of each pixel's channels, in one stage.
+  bool tma = false;     // Loads the patches, which threads copy otherwise.
   bool operator==(const PatchConfig&) const = default;
 };
 

@@ -69,6 +69,9 @@ struct TensorMapRecipe {
   std::vector<MapDimension> dimensions;
   int swizzle_bytes;
   bool round_to_tf32 = false;
+  /// Unless 0, a box is a run of so many pixels, which wraps through all dimensions after the first (im2col mode).
+  /// Their `box` is then the size of a window, from which each load picks one pixel.
+  int run_pixels = 0;
 };
 
 constexpr std::size_t max_parameter_bytes = 512;

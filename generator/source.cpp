@@ -79,10 +79,10 @@ std::string to_source(const GeometryBasis& g) {
 std::string to_source(const PatchSpec& spec) {
   return fmt::format(R"({{{{
       .geometry = geometry, .tile_m = {}, .tile_n = {}, .warpgroups = {}, .teams = {}, .blocks_per_sm = {},
-      .chunk_bytes = {}, .cluster_parts = {}, .patch_stages = {}, .weight_stages = {},
+      .chunk_bytes = {}, .cluster_parts = {}, .tma = {}, .patch_stages = {}, .weight_stages = {},
       .epilogue = {}}}}})",
                      spec.tile_m, spec.tile_n, spec.warpgroups, spec.teams, spec.blocks_per_sm, spec.chunk_bytes,
-                     spec.cluster_parts, spec.patch_stages, spec.weight_stages, to_source(spec.epilogue));
+                     spec.cluster_parts, spec.tma, spec.patch_stages, spec.weight_stages, to_source(spec.epilogue));
 }
 
 std::string to_source(const DepthwiseSpec& spec) {

@@ -52,6 +52,7 @@ struct Driver {
   TW_DRIVER(get_function, cuKernelGetFunction, 12000);
   TW_DRIVER(set_kernel_attribute, cuKernelSetAttribute, 12000);
   TW_DRIVER(encode_tensor_map, cuTensorMapEncodeTiled, 12000);
+  TW_DRIVER(encode_pixel_map, cuTensorMapEncodeIm2col, 12000);
   TW_DRIVER(move_tensor_map, cuTensorMapReplaceAddress, 12000);
   TW_DRIVER(launch, cuLaunchKernelEx, 11060);
 

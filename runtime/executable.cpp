@@ -36,10 +36,12 @@ CUtensorMap encode(const TensorMapRecipe& map, u64 first) {
   std::array<cuuint64_t, max_map_rank> strides{};
   std::array<cuuint32_t, max_map_rank> box{};
   std::array<cuuint32_t, max_map_rank> steps{};
+  std::array<int, max_map_rank> last_corner{};
   for (std::size_t i = 0; i < map.dimensions.size(); ++i) {
     const MapDimension& each = map.dimensions[i];
     std::tie(sizes.at(i), strides[i], box[i], steps[i]) =
         std::tuple(each.size, each.stride_bytes, each.box * each.step, each.step);
+    last_corner[i] = 1 - each.box;
   }
   sizes[0] += lead_bytes / element_bytes;
   const CUtensorMapDataType type = map.round_to_tf32    ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
@@ -49,9 +51,18 @@ CUtensorMap encode(const TensorMapRecipe& map, u64 first) {
   // The enumeration counts doublings: 32, 64 and 128 bytes.
   const auto swizzle = static_cast<CUtensorMapSwizzle>(std::bit_width(u32(map.swizzle_bytes / 32)));
   CUtensorMap encoded;
-  driver().encode_tensor_map(&encoded, type, map.dimensions.size(), reinterpret_cast<void*>(first - lead_bytes),
-                             sizes.data(), &strides[1], box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                             swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  void* const base = reinterpret_cast<void*>(first - lead_bytes);
+  const auto encode_with = [&](const auto& function, auto... box_arguments) {
+    function(&encoded, type, map.dimensions.size(), base, sizes.data(), &strides[1], box_arguments..., steps.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  if (map.run_pixels == 0) {
+    encode_with(driver().encode_tensor_map, box.data());
+  } else {
+    const std::array<int, max_map_rank> first_corner{};
+    encode_with(driver().encode_pixel_map, first_corner.data(), &last_corner[1], box[0], map.run_pixels);
+  }
   return encoded;
 }
 

@@ -38,6 +38,7 @@ PatchSpec spec_with(int patch_stages, int weight_stages, const PatchConfig& kern
                     .blocks_per_sm = kernel.tile.blocks_per_sm,
                     .chunk_bytes = kernel.chunk_bytes,
                     .cluster_parts = in.config.split_k,
+                    .tma = kernel.tma,
                     .patch_stages = patch_stages,
                     .weight_stages = weight_stages,
                     .epilogue = in.epilogue});
@@ -80,6 +81,16 @@ Rejection reject_geometry(const ConvCase& in) {
   return std::nullopt;
 }
 
+/// What TMA's im2col mode cannot do.
+Rejection reject_tma(const Geometry& g, bool gathers) {
+  if (g.merges_taps || g.align_bytes < word_bytes) return "needs pixels that are aligned to 16 bytes for TMA";
+  if (g.groups > 1 && g.segment_bytes != g.segment_pitch) return "would load the next group's channels";
+  if (gathers && (g.padded || std::max(g.y.stride, g.x.stride) > 8))
+    return "needs no padding and a stride of at most 8 to gather by TMA";
+  if (g.pixel_bytes / g.pixel_step_bytes > (gathers ? 16 : 128)) return "has too many blocks of channels for TMA";
+  return std::nullopt;
+}
+
 /// No more blocks than it takes to finish in the fewest rounds. The parts of a split sum are never persistent.
 u32 row_blocks(const PatchSpec& spec, const ConvCase& in) {
   const i64 row_tiles = std::max<i64>(ceil_div(in.rows, spec.tile_m), 1);
@@ -99,6 +110,27 @@ TensorMapRecipe weights_of(const PatchSpec& spec) {
       spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes));
 }
 
+/// See load_pixel_run(). Unless the patch gathers, an image is one long row. A load picks its block of channels as it
+/// would a tap of a filter that spans them all.
+TensorMapRecipe input_map(const PatchLayout& patch, i64 images) {
+  const Geometry& g = patch.g;
+  const i64 step_bytes = g.pixel_step_bytes;
+  const int blocks = g.pixel_bytes / g.pixel_step_bytes;
+  std::vector<MapDimension> dimensions{{step_bytes, 1, patch.panel_bytes}};
+  if (patch.gathers) {
+    dimensions.push_back({g.x.size, step_bytes, 1, g.x.stride});
+    dimensions.push_back({g.y.size, step_bytes * g.x.size, 1, g.y.stride});
+  } else {
+    dimensions.push_back({g.in_area, step_bytes, 1, patch.planes});
+  }
+  dimensions.push_back({blocks, step_bytes * g.in_area, blocks});
+  dimensions.push_back({images, i64{g.pixel_bytes} * g.in_area});
+  return {.base = {Slot::input},
+          .dimensions = dimensions,
+          .swizzle_bytes = patch.panel_bytes,
+          .run_pixels = patch.slots_per_pass};
+}
+
 }  // namespace
 
 std::vector<Config> patch_configs(const ConvCase& in) {
@@ -112,8 +144,8 @@ std::vector<Config> patch_configs(const ConvCase& in) {
     const i64 jobs = ceil_div(in.rows, tile.x) * ceil_div(in.geometry.group_k, tile.y) * in.geometry.groups;
     for (int chunk_bytes = shortest; chunk_bytes <= std::min(pitch, max_chunk_bytes); chunk_bytes += wgmma_step_bytes) {
       for (const int split : {1, 2, 3, 4, 8}) {
-        if (split == 1 || jobs * split <= 2 * in.device.sm_count)
-          configs.push_back({PatchConfig{tile, chunk_bytes}, split});
+        if (split > 1 && jobs * split > 2 * in.device.sm_count) break;
+        for (const bool tma : {false, true}) configs.push_back({PatchConfig{tile, chunk_bytes, tma}, split});
       }
     }
   }
@@ -134,6 +166,7 @@ Rejection reject_kernel(const PatchConfig& kernel, const ConvCase& in) {
   if (parts > 1 && (kernel.tile.teams > 1 || stages_output(in.epilogue)))
     return "cannot sum in a cluster with teams or ragged rows";
   const PatchSpec spec = patch_spec(kernel, in);
+  if (Rejection reason = spec.tma ? reject_tma(g, spec.patch.gathers) : std::nullopt) return reason;
   if (!spec.patch.rises) return "needs windows that move forward, which this much padding prevents";
   if (g.groups > 1 && g.group_k % (4 * spec.column_run) != 0) return "needs groups that are whole runs of columns";
   if (spec.teams > 1 && !spec.resident) return "needs resident weights for its teams";
@@ -162,8 +195,9 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
                        std::min(spec.cluster_parts, spec.store.pieces);
   const double patch_bytes = double(spec.chunks) * spec.patch.bytes;
   const double weight_bytes = double(spec.chunks) * spec.taps * spec.tap_bytes;
-  const double copies = patch_bytes / (spec.g.merges_taps ? word_bytes : spec.g.align_bytes) / spec.patch.threads *
-                        tuning.patch_copy_cycles;
+  const double copies = spec.tma ? 0
+                                 : patch_bytes / (spec.g.merges_taps ? word_bytes : spec.g.align_bytes) /
+                                       spec.patch.threads * tuning.patch_copy_cycles;
   const double alone = blend({math, spec.chunks * spec.tap_groups * tuning.patch_group_cycles, copies}) +
                        store / spec.warpgroups * tuning.patch_store_cycles;
 
@@ -171,15 +205,22 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
                                 spec.resident ? 0 : spec.chunks * spec.tap_groups / (spec.weight_stages - 1.0));
   const double team_us = std::ceil(blocks_per_sm / spec.blocks_per_sm) * std::ceil(tiles_per_block / spec.teams) *
                          blend({cycles_us(alone, device) + tuning.patch_tile_us, waits * tuning.patch_latency_us});
-  const double block_bytes =
-      tiles_per_block * patch_bytes + weight_bytes * (spec.resident ? tuning.patch_weight_share : tiles_per_block);
+  const double weight_loads = spec.resident ? tuning.patch_weight_share : tiles_per_block;
+  const double block_bytes = tiles_per_block * patch_bytes + weight_loads * weight_bytes;
+  // A narrow row of a box or of a copy takes as long as a wide one, unless the next follows it in memory.
+  const double weight_rows = (spec.resident ? 1 : tiles_per_block) * weight_bytes / panel_bytes_of(spec.tap_row_bytes);
+  const double patch_rows = tiles_per_block * patch_bytes / spec.patch.panel_bytes;
+  const bool copies_rows = !spec.tma && !spec.g.merges_taps && spec.g.layout == Layout::nhwc;
+  const double row_cycles = (weight_rows + (spec.tma ? patch_rows : 0)) * tuning.patch_box_row_cycles +
+                            (copies_rows ? patch_rows * tuning.patch_row_cycles : 0);
   const double read_share = spec.patch.gathers ? 1.0 / spec.g.x.stride / spec.g.y.stride : 1;
   const double dram_bytes =
       double(in.bytes.input) * read_share + double(in.bytes.weights + in.bytes.output * (in.conv.residual ? 2 : 1));
   const double busiest_us = blend(
       {team_us, cycles_us(blocks_per_sm * tiles_per_block * (math + store * tuning.patch_store_issue_share), device),
        cycles_us(blocks_per_sm * block_bytes / tuning.sm_bytes_per_cycle, device),
-       cycles_us(blocks * block_bytes / tuning.l2_bytes_per_cycle / device.sm_count, device),
+       cycles_us(blocks_per_sm * row_cycles, device),
+       cycles_us(blocks * block_bytes / tuning.patch_l2_bytes_per_cycle / device.sm_count, device),
        dram_us(dram_bytes, device)});
   const bool overlaps = 2 * blocks <= device.sm_count * spec.blocks_per_sm;
   const double split_us =
@@ -187,11 +228,14 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
           ? 0
           : tuning.patch_split_us +
                 cycles_us(spec.consumers * spec.buffer_bytes / tuning.cluster_bytes_per_cycle, device);
-  return tuning.patch_start_us + (overlaps ? 0 : tuning.patch_overlap_us) + busiest_us + split_us;
+  return tuning.patch_start_us + (spec.tma ? tuning.patch_tma_us : 0) + (overlaps ? 0 : tuning.patch_overlap_us) +
+         busiest_us + split_us;
 }
 
 FamilyKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
   const PatchSpec spec = patch_spec(kernel, in);
+  std::vector<TensorMapRecipe> maps{weights_of(spec)};
+  if (spec.tma) maps.push_back(input_map(spec.patch, in.conv.n));
   return {.entry = "conv_warpgroup",
           .header = "conv/warpgroup.cuh",
           .spec = "PatchSpec spec" + to_source(spec),
@@ -205,7 +249,7 @@ FamilyKernel describe_kernel(const PatchConfig& kernel, const ConvCase& in) {
           .cluster_blocks = spec.cluster_parts,
           .row_blocks = row_blocks(spec, in),
           .maps_type = "Multiplier::Maps",
-          .maps = {weights_of(spec)}};
+          .maps = std::move(maps)};
 }
 
 }  // namespace tilewright

@@ -22,7 +22,7 @@ struct RawLoader {
   const ConvShape& shape;
   u32 first_row, thread;
 
-  TW_DEVICE void load(u32 patch, u32 /*group*/, u32 /*first_byte*/) const {
+  TW_DEVICE void load(u32 patch, u32 /*group*/, u32 /*first_byte*/, u32 barrier) const {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const u64 first_word = window_address<K>(input, first_row) & ~u64{word_bytes - 1};
@@ -36,6 +36,7 @@ struct RawLoader {
       const u64 address = first_word + byte + line * (layout.raw_line_step - layout.raw_line_pitch);
       copy_word_async<word_bytes>(patch + byte, {address, word_bytes, address - input_word < input_bytes});
     }
+    arrive_after_copies(barrier);
   }
 };
 
@@ -54,30 +55,62 @@ class RawReader {
     }
   }
 
-  TW_DEVICE void read(Word (&fragments)[1], u32 patch, u32 /*padding_line*/, u32 padding, int tap) const {
+  /// Whether a window of the warp leaves the image, so that pad() has work to do.
+  TW_DEVICE bool meets_edge() const {
+    const auto margin = [](const Axis& axis, int first) {
+      return min_of(first, axis.size - 1 - (axis.filter - 1) * axis.dilation - first);
+    };
     constexpr Geometry g = K::geometry;
+    int least = 0;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int h = i % 2;
-      const int line = (2 * tap + i / 2) * word_bytes / g.segment_pitch;
-      const int byte = (2 * tap + i / 2) * word_bytes % g.segment_pitch;
-      u32& reg = fragments[0].reg[i];
-      reg = 0;
-      if (line >= g.segments || byte >= g.segment_bytes) continue;
+    for (const Corner& corner : corners_) least = min_of(least, min_of(margin(g.y, corner.y), margin(g.x, corner.x)));
+    return g.padded && __any_sync(~0U, least < 0);
+  }
+
+  TW_DEVICE void read(Word (&fragments)[1], u32 patch, u32 /*padding_line*/, int tap) const {
+    for_each_register(fragments[0], tap, [&](u32& reg, int h, int line, int byte) {
+      constexpr Geometry g = K::geometry;
       const int further = line * K::spec.patch.raw_line_pitch + byte;
       const u32 place = places_[h] + further % 4;
       const u32 address = patch + place / 4 * 4 + further / 4 * 4;
       reg = load_shared<4>(address).reg[0];
       if constexpr (g.align_bytes < 4) reg = __funnelshift_r(reg, load_shared<4>(address + 4).reg[0], place * 8);
-      const int own_byte = byte + int(threadIdx.x % 4) * 4;
-      const u32 inside =
-          bytes_below(g.window_end(corners_[h].x) - own_byte) & ~bytes_below(g.window_start(corners_[h].x) - own_byte);
+      // Behind the window the weights are zero, but NaN would get through.
+      if (is_float(g.type) && byte + word_bytes > g.segment_bytes) reg &= bytes_below(g.segment_bytes - own_byte(byte));
+    });
+  }
+
+  /// Replaces what read() took from outside the image.
+  TW_DEVICE void pad(Word (&fragments)[1], u32 padding, int tap) const {
+    for_each_register(fragments[0], tap, [&](u32& reg, int h, int line, int byte) {
+      constexpr Geometry g = K::geometry;
+      const u32 inside = bytes_below(g.window_end(corners_[h].x) - own_byte(byte)) &
+                         ~bytes_below(g.window_start(corners_[h].x) - own_byte(byte));
       const u32 present = g.inside(corners_[h].y + line * g.y.dilation, 0) ? inside : 0;
       reg = (reg & present) | (padding & ~present);
-    }
+    });
   }
 
  private:
+  static TW_DEVICE int own_byte(int byte) { return byte + int(threadIdx.x % 4) * 4; }
+
+  /// Gives each register's row of the two, its line of the filter and its word's place in that. Those that have only
+  /// zero weights are cleared instead.
+  template <class Visit>
+  static TW_DEVICE void for_each_register(Word& fragment, int tap, Visit visit) {
+    constexpr Geometry g = K::geometry;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int line = (2 * tap + i / 2) * word_bytes / g.segment_pitch;
+      const int byte = (2 * tap + i / 2) * word_bytes % g.segment_pitch;
+      if (line < g.segments && byte < g.segment_bytes) {
+        visit(fragment.reg[i], i % 2, line, byte);
+      } else {
+        fragment.reg[i] = 0;
+      }
+    }
+  }
+
   Corner corners_[2];
   u32 places_[2];
 };

@@ -9,7 +9,7 @@
 namespace tilewright {
 
 template <class K>
-using SlotTile = SharedTile<K::spec.patch.slots, K::spec.chunk_bytes>;
+using SlotTile = SharedTile<K::spec.patch.slots, K::spec.patch.panel_bytes>;
 
 /// One thread's share of loading the patch of the rows from `first_row`. Beside wgmma the producer's warps issue
 /// slowly, so every instruction per copy counts.
@@ -26,8 +26,8 @@ class SlotLoader {
     if constexpr (remembers) for_each_pass([&](int pass, u32 step, bool /*exists*/) { steps_[pass] = pinned(step); });
   }
 
-  /// Starts the copies of the channels from `first_byte` of `group`.
-  TW_DEVICE void load(u32 patch, u32 group, u32 first_byte) const {
+  /// Starts the copies of the channels from `first_byte` of `group`, which arrive at `barrier` when they land.
+  TW_DEVICE void load(u32 patch, u32 group, u32 first_byte, u32 barrier) const {
     constexpr Geometry g = K::geometry;
     const u32 thread = pinned(thread_);  // Or the compiler would save every place in the patch, and spill.
     const u32 byte = thread % layout.lanes * word_bytes;
@@ -50,6 +50,7 @@ class SlotLoader {
     } else {
       for_each_pass(copy);
     }
+    arrive_after_copies(barrier);
   }
 
  private:
@@ -99,8 +100,7 @@ class SlotReader {
   }
 
   /// A tap outside the image reads `padding_line` instead, on the banks that it would have used.
-  TW_DEVICE void read(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding_line, u32 /*padding*/,
-                      int tap) const {
+  TW_DEVICE void read(Word (&fragments)[K::spec.tap_steps], u32 patch, u32 padding_line, int tap) const {
     constexpr Geometry g = K::geometry;
     constexpr PatchLayout layout = K::spec.patch;
     const int down = tap / g.x.filter;

@@ -1,7 +1,8 @@
-// Convolution in the `warpgroup` family. Producer warps copy each team's patches by cp.async, and one thread loads
+// Convolution in the `warpgroup` family. Producer warps load each team's patches, and one thread loads
 // the weights by TMA, permuting their columns on the way. Every tap's fragments pass through registers into wgmma.
 #pragma once
 
+#include "templates/conv/box_patch.cuh"
 #include "templates/conv/output.cuh"
 #include "templates/conv/raw_patch.cuh"
 #include "templates/conv/slot_patch.cuh"
@@ -32,10 +33,10 @@ class WarpgroupConv {
   using WeightRing = Ring<spec.weight_stages, 1>;
 
  public:
-  using Maps = TensorMaps<1>;
+  using Maps = TensorMaps<spec.tma ? 2 : 1>;  // The weights, then the input.
 
   TW_DEVICE WarpgroupConv(const ConvParameters& parameters, const ConvShape& shape, const Maps& maps)
-      : parameters_(parameters), shape_(shape), weight_map_(maps.map) {}
+      : parameters_(parameters), shape_(shape), maps_(maps.map) {}
 
   TW_DEVICE void run() const {
     if (K::geometry.padded && threadIdx.x < warp_threads) {
@@ -75,7 +76,8 @@ class WarpgroupConv {
 
   TW_DEVICE void initialize(u32 warp) const {
     constexpr u32 warps = spec.threads / warp_threads;
-    if (warp == warps - 1) prefetch_map(weight_map_);
+    if (warp == warps - 1) prefetch_map(maps_);
+    if (spec.tma && warp == warps - 4) prefetch_map(maps_ + 1);
     weight_ring().initialize(1, 4 * spec.consumers, warp, warps);
     // The teams' barriers follow one another.
     Ring<spec.teams * spec.patch_stages, 1>(shared_base() + spec.patch_barriers_offset)
@@ -91,8 +93,8 @@ class WarpgroupConv {
     prefetch_operands(parameters_, shape_, thread, warpgroup_threads);
     if (spec.epilogue.bias && !early_columns)
       prefetch_share(parameters_.epilogue.bias, K::geometry.k * spec.store.out_bytes, thread, warpgroup_threads);
-    const u32 team = warp * warp_threads / spec.patch.threads;
-    if (team < spec.teams) load_patches(team);
+    const u32 team = warp / ceil_div(spec.patch.threads, warp_threads);
+    if (team < spec.teams && (!spec.tma || elect_one())) load_patches(team);
   }
 
   /// Packed weights do not depend on the previous kernel, so they load while it still runs.
@@ -105,6 +107,7 @@ class WarpgroupConv {
     for (u32 row = first_row(0); row < end_row; row += row_step()) {
 #pragma unroll 1
       for (int step = 0; step < spec.chunks * spec.tap_groups; ++step, ring.next()) {
+        if (spec.resident && step >= spec.weights_in_flight) ring.wait_until_landed(spec.weights_in_flight);
         if constexpr (!spec.resident) ring.wait_until_empty();
         arrive_expecting(ring.full_barrier(), spec.weight_stage_bytes);
         const int first_byte = step % spec.tap_groups * spec.group_taps * tap_pitch +
@@ -112,8 +115,8 @@ class WarpgroupConv {
 #pragma unroll
         for (int byte = 0; byte < spec.group_taps * spec.tap_row_bytes; byte += WeightTile::pitch) {
           const int tap = byte / spec.tap_row_bytes;
-          load_permuted_box(weights(ring.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
-                            weight_map_, first_byte + tap * tap_pitch + byte % spec.tap_row_bytes, column_block,
+          load_permuted_box(weights(ring.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes), maps_,
+                            first_byte + tap * tap_pitch + byte % spec.tap_row_bytes, column_block,
                             ring.full_barrier());
         }
       }
@@ -123,18 +126,28 @@ class WarpgroupConv {
   TW_DEVICE void load_patches(u32 team) const {
     PatchRing ring = patch_ring(team);
     follow_previous_kernel();
+    u32 started = 0;
 #pragma unroll 1
     for (u32 row = first_row(team); row < u32(shape_.rows); row += row_step()) {
-      const PatchLoader loader{parameters_.input, shape_, row, threadIdx.x % spec.patch.threads};
+      const auto loader = loader_for(row);
 #pragma unroll 1
       for (int chunk = 0; chunk < spec.chunks; ++chunk, ring.next()) {
+        // The first patch comes sooner if it has the way to itself.
+        if (spec.tma && spec.taps > 1 && spec.patch_stages > 1 && started++ == 1) ring.wait_until_landed(1);
         ring.wait_until_empty();
-        loader.load(patch(team, ring.slot()), group(), chunk_byte(chunk));
-        arrive_after_copies(ring.full_barrier());
+        loader.load(patch(team, ring.slot()), group(), chunk_byte(chunk), ring.full_barrier());
       }
     }
     commit_copies();
     wait_for_copies<0>();
+  }
+
+  TW_DEVICE auto loader_for(u32 row) const {
+    if constexpr (spec.tma) {
+      return BoxLoader<K>{maps_ + 1, row};
+    } else {
+      return PatchLoader{parameters_.input, shape_, row, threadIdx.x % spec.patch.threads};
+    }
   }
 
   TW_DEVICE void consume(u32 consumer) const {
@@ -175,6 +188,8 @@ class WarpgroupConv {
     }
     const bool awaits_weights = !spec.resident || row == first_row(team);
     if constexpr (spec.resident) ring = weight_ring();
+    // Or ptxas would keep the descriptors of all resident weights in registers, from one tile to the next.
+    const u32 hidden_zero = spec.resident ? (row >> 31) * word_bytes : 0;
     u32 previous_slot = 0;
 #pragma unroll spec.chunks_per_turn
     for (int chunk = 0; chunk < spec.chunks; ++chunk, patches.next()) {
@@ -186,10 +201,10 @@ class WarpgroupConv {
 #pragma unroll
         for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
           rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
-                                    padding_of<type>(parameters_.epilogue.scalars),
                                     taps * spec.group_taps + i / spec.slabs);
         }
-        multiply_group(sums, fragments, ring.slot(), chunk > 0 || taps > 0);
+        if constexpr (K::geometry.merges_taps) pad(fragments, rows, taps * spec.group_taps);
+        multiply_group(sums, fragments, weights(ring.slot(), 0) + hidden_zero, chunk > 0 || taps > 0);
         if (taps == spec.tap_groups - 1) patches.release(patches.slot());
         wait_for_older_wgmma();
         if (!spec.resident && (chunk > 0 || taps > 0)) ring.release(previous_slot);
@@ -203,8 +218,20 @@ class WarpgroupConv {
     if constexpr (!spec.resident) ring.release(previous_slot);
   }
 
+  TW_DEVICE void pad(Word (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps], const PatchReader* rows,
+                     int first_tap) const {
+#pragma unroll
+    for (int slab = 0; slab < spec.slabs; ++slab) {
+      if (!rows[slab].meets_edge()) continue;
+#pragma unroll
+      for (int tap = 0; tap < spec.group_taps; ++tap)
+        rows[slab].pad(fragments[tap * spec.slabs + slab], padding_of<type>(parameters_.epilogue.scalars),
+                       first_tap + tap);
+    }
+  }
+
   static TW_DEVICE void multiply_group(Sums& sums, Word (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps],
-                                       u32 slot, bool add) {
+                                       u32 stage, bool add) {
 #pragma unroll
     for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
       u32& reg = fragments[i / 4 / spec.tap_steps][i / 4 % spec.tap_steps].reg[i % 4];
@@ -217,7 +244,7 @@ class WarpgroupConv {
       const int step = i / spec.slabs % spec.tap_steps;
       const int tap = i / spec.slabs / spec.tap_steps;
       Wgmma::multiply(sums.slabs[slab], fragments[tap * spec.slabs + slab][step],
-                      descriptor<WeightTile, true>(weights(slot, 0), step) + tap * spec.tap_bytes / word_bytes,
+                      descriptor<WeightTile, true>(stage, step) + tap * spec.tap_bytes / word_bytes,
                       add || i >= spec.slabs);
     }
     commit_wgmma_group();
@@ -225,7 +252,7 @@ class WarpgroupConv {
 
   const ConvParameters& parameters_;
   const ConvShape& shape_;
-  const TensorMap* weight_map_;
+  const TensorMap* maps_;
 };
 
 }  // namespace tilewright

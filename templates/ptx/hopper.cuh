@@ -128,6 +128,25 @@ TW_DEVICE void load_permuted_box(u32 to, const TensorMap* map, int first, int la
       : "memory");
 }
 
+/// Where a run of pixels starts. `more_x` moves all of them along.
+struct PixelRun {
+  int x = 0, y = 0, image = 0, more_x = 0, byte = 0, block = 0;
+};
+
+/// Loads a run that goes on across rows and images, of a tensor [image][block][y][x][byte] that may have no y.
+template <bool HasRows>
+TW_DEVICE void load_pixel_run(u32 to, const TensorMap* map, PixelRun run, u32 barrier) {
+// clang-format off
+#define TW_LOAD(RANK, OPERANDS)                                                                                   \
+  asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes " OPERANDS \
+               ::"r"(to), "l"(map), "r"(barrier), "r"(run.byte), "r"(run.x), "r"(run.y), "r"(run.image),          \
+               "h"(short(run.more_x)), "h"(short(run.block)), "h"(short(0)) : "memory")
+  // clang-format on
+  if constexpr (HasRows) TW_LOAD("5d", "[%0], [%1, {%3, %4, %5, 0, %6}], [%2], {%7, %9, %8};");
+  if constexpr (!HasRows) TW_LOAD("4d", "[%0], [%1, {%3, %4, 0, %6}], [%2], {%7, %8};");
+#undef TW_LOAD
+}
+
 TW_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// Waits until this thread's box stores have read their shared memory.

@@ -19,6 +19,7 @@ struct PatchLayout {
 
   Geometry g;
   int rows, chunk_bytes, threads;
+  bool by_tma = threads == 1;
 
   // How much further than one stride a window moves when it wraps to the next row, and then to the next image.
   i64 row_jump = i64{g.y.stride} * g.x.size - i64{g.x.outputs} * g.x.stride;
@@ -33,11 +34,17 @@ struct PatchLayout {
                                 (g.x.filter - 1) * g.x.dilation + 1,
                             1 << 14));
   int planes = !gathers && g.x.stride == 2 && g.x.size % 2 == 0 ? 2 : 1;
-  int lanes = power_of_two_in(chunk_bytes / word_bytes, 8);  // That load one slot.
-  int slots_per_pass = threads / lanes;
   int line_step = g.y.filter == 1 ? 0 : g.y.dilation * g.x.size;
+  // In nchw64 it is a block's pixels that lie together. Copying along them makes a pass longer, which would round up
+  // the patch of a wide filter.
+  bool follows_blocks = g.layout == Layout::nchw64 && (by_tma || g.taps == 1);
+  int panel_bytes = follows_blocks ? channel_block_bytes : panel_bytes_of(chunk_bytes);
+  int lanes = panel_bytes / word_bytes;  // That copy one slot.
+  // A pass is one copy by each thread, or one box of TMA, which has at most 1,024 slots.
+  bool lines_apart = line_step > round_up(line_pixels, (by_tma ? 8 : threads / lanes) * planes);
+  int run_slots = ceil_div(line_pixels + (lines_apart ? 0 : (g.y.filter - 1) * line_step), planes);
+  int slots_per_pass = by_tma ? round_up(ceil_div(run_slots, ceil_div(run_slots, 1024)), 8) : threads / lanes;
   int apart_slots = round_up(line_pixels, slots_per_pass* planes);
-  bool lines_apart = line_step > apart_slots;
   int line_slots = lines_apart ? apart_slots : line_step;
   int plane_slots = round_up(ceil_div((g.y.filter - 1) * line_slots + line_pixels, planes), max_of(slots_per_pass, 8));
   int slots = planes * plane_slots;
@@ -64,6 +71,7 @@ struct PatchBasis {
   int warpgroups;  // In a team, one below the other.
   int teams;       // Each with its own tiles and its own ring of patches.
   int blocks_per_sm, chunk_bytes, cluster_parts;
+  bool tma;  // Loads the patches too.
   int patch_stages;
   int weight_stages;  // If there is one for every group of taps, the weights are loaded only once.
   EpilogueSpec epilogue;
@@ -90,7 +98,7 @@ struct PatchSpec : PatchBasis {
   int taps = g.merges_taps ? ceil_div(g.depth_bytes, wgmma_step_bytes) : g.taps;
   int tap_pitch = tap_pitch_of(g);
   int chunks = tap_pitch / chunk_bytes / cluster_parts;  // Of one block.
-  PatchLayout patch{g, tile_m, chunk_bytes, teams > 2 ? warp_threads : 2 * warp_threads};
+  PatchLayout patch{g, tile_m, chunk_bytes, tma ? 1 : teams > 2 ? warp_threads : 2 * warp_threads};
 
   int column_run = longest_run(epilogue.out, tile_n);
   bool staged = stages_output(epilogue);
@@ -125,6 +133,8 @@ struct PatchSpec : PatchBasis {
   bool keeps_columns = fragment_registers + column_registers <= spare_registers;
   bool fits_registers = max_of(fragment_registers, store.column_fields * 8) <= spare_registers;
   bool resident = weight_stages == chunks * tap_groups;
+  // Teams wait for their first patches, which would queue behind all the weights if those were asked for at once.
+  int weights_in_flight = teams == 1 ? weight_stages : max_of((48 << 10) / (group_taps * tile_n * tap_row_bytes), 2);
 
   // Shared memory: weights, patches, each consumer's staging buffer or inbox, each consumer's columns, a line of
   // padding for taps outside the image, and the barriers of the weights, the patches and the inboxes.

@@ -37,6 +37,11 @@ class Ring {
 
   TW_DEVICE void wait_until_full() const { wait_for_phase(full_barrier(), phase_); }
   TW_DEVICE void wait_until_empty() const { wait_for_phase(full_barrier() + 8, phase_ ^ 1); }
+  /// For the slot that was filled `stages` turns ago, which must be fewer than the ring has.
+  TW_DEVICE void wait_until_landed(u32 stages) const {
+    wait_for_phase(barriers_ + 16 * (slot_ < stages ? slot_ + Stages - stages : slot_ - stages),
+                   phase_ ^ u32(slot_ < stages));
+  }
 
   /// Called by every lane of a reading warp.
   TW_DEVICE void release(u32 slot) const {

@@ -113,13 +113,34 @@ TEST_F(Kernels, EveryConvolutionTile) {
   expect_right(batches);
 }
 
+// Runs of pixels that start in front of the input, on odd pixels or in a block of channels, and that take several
+// boxes.
+TEST_F(Kernels, PatchesByTma) {
+  if (gpu().device.architecture != 90) GTEST_SKIP() << "needs sm_90";
+  std::vector<Batch> batches;
+  for (const char* words :
+       {"type=s8 n=37 h=1 w=2 c=32 k=32 filter=5 pad=2", "type=u8 n=5 h=12 w=14 c=48 k=40 filter=3 stride=2 pad=1",
+        "type=s8 n=2 h=5 w=1402 c=32 k=32 filter=3 stride=2 pad=0,2,1,0",
+        "type=f16 n=1 h=1 w=70001 c=24 k=32 filter=1,3 stride=1,9 dilation=1,200",
+        "type=bf16 n=3 h=19 w=17 c=64 k=128 groups=2 filter=3 pad=2 dilation=2",
+        "type=s8 n=9 h=23 w=29 c=64 k=64 filter=1 stride=3,8",
+        "type=u4 n=1 h=3 w=3 c=192 k=64 filter=3 pad=1 layout=nchw64",
+        "type=u4 n=7 h=9 w=11 c=1024 k=64 filter=1 stride=2 layout=nchw64",
+        "type=u4 n=7 h=5 w=6 c=8192 k=64 filter=1 layout=nchw64"}) {
+    batches.push_back(every_tile(std::string("conv2d ") + words, "*-tma*"));
+  }
+  expect_right(batches);
+}
+
 TEST_F(Kernels, EverySparseTile) {
   std::vector<Batch> batches{
       every_tile("sparse_conv type=f32 c=35 k=130 filter=3 rows=3001 neighbours=6 residual=true", "warp-*async?"),
       every_tile("sparse_conv type=f16 c=24 k=72 filter=3 rows=3001 neighbours=6 bias=true", "warp-*k16*")};
-  // The last has more tiles than one wave of blocks takes, and more rows than one window of the sort.
+  // In the first, blocks with heavy tiles sit rounds out. The last has more tiles than one wave of blocks takes, and
+  // more rows than one window of the sort.
   for (const char* words :
-       {"type=f16 c=128 k=256 filter=3 rows=20011 neighbours=9 bias=true residual=true activation=relu",
+       {"type=f16 c=64 k=32 filter=3 rows=150001 neighbours=3",
+        "type=f16 c=128 k=256 filter=3 rows=20011 neighbours=9 bias=true residual=true activation=relu",
         "type=bf16 c=96 k=45 filter=5 rows=9001 neighbours=12 residual=true",
         "type=f32 math=tf32 c=32 k=32 filter=2 stride=2 transposed=true rows=70001 neighbours=5",
         "type=f16 c=5 k=16 filter=3 rows=1200007 neighbours=3"}) {
