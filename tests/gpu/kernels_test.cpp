@@ -120,7 +120,7 @@ TEST_F(Kernels, PatchesByTma) {
   std::vector<Batch> batches;
   for (const char* words :
        {"type=s8 n=37 h=1 w=2 c=32 k=32 filter=5 pad=2", "type=u8 n=5 h=12 w=14 c=48 k=40 filter=3 stride=2 pad=1",
-        "type=s8 n=2 h=5 w=1402 c=32 k=32 filter=3 stride=2 pad=0,2,1,0",
+        "type=s8 n=2 h=6 w=700 c=32 k=32 filter=3 stride=2 pad=0,0,1,1",
         "type=f16 n=1 h=1 w=70001 c=24 k=32 filter=1,3 stride=1,9 dilation=1,200",
         "type=bf16 n=3 h=19 w=17 c=64 k=128 groups=2 filter=3 pad=2 dilation=2",
         "type=s8 n=9 h=23 w=29 c=64 k=64 filter=1 stride=3,8",
