@@ -70,11 +70,11 @@ struct Tuning {
   double patch_l2_bytes_per_cycle = 56.7;
   double patch_box_row_cycles = 1.42;
   double patch_latency_us = 0.705;
-  double patch_raw_cycles = 25.7;
-  double depthwise_start_us = 1.3;
-  double depthwise_load_cycles = 9.52;
+  double patch_raw_cycles = 22.5;
+  double depthwise_start_us = 1.03;
+  double depthwise_load_cycles = 8.8;
   double depthwise_issue_cycles = 0.806;
-  double depthwise_serial_cycles = 2.49;
+  double depthwise_serial_cycles = 0.93;
   // Sparse convolution.
   double sparse_extra_stages = 0.528;
   double sparse_request_bytes = 210;

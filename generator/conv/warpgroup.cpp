@@ -186,8 +186,10 @@ double time_us(const PatchConfig& kernel, const ConvCase& in) {
 
   // Per tile, in cycles. The epilogue barely overlaps with another team's wgmma.
   const double slab_steps = spec.tile_m / double(slab_rows) * spec.chunks * spec.taps * spec.tap_steps;
+  // Each group of merged taps works out its padding anew.
+  const double raw_cycles = spec.g.merges_taps ? tuning.patch_raw_cycles * (1 + 1.0 / spec.group_taps) : 0;
   const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) +
-                                    tuning.patch_step_cycles + (spec.g.merges_taps ? tuning.patch_raw_cycles : 0));
+                                    tuning.patch_step_cycles + raw_cycles);
   const double instructions =
       (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) + (spec.staged ? 4 : 0);
   const double store = instructions * spec.tile_m * spec.tile_n / warpgroup_threads *
