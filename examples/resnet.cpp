@@ -3,10 +3,12 @@
 //
 //   example_resnet [BATCH] [CACHE]
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstdio>
 #include <numeric>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -150,6 +152,8 @@ class Network {
 }  // namespace
 
 int main(int count, char** arguments) try {
+  if (count > 1 && std::isdigit(arguments[1][0]) == 0)
+    throw std::invalid_argument("usage: example_resnet [BATCH [CACHE]]");
   const int batch = count > 1 ? std::max(std::stoi(arguments[1]), 1) : 1;
   const tilewright::Context context({.cache = count > 2 ? arguments[2] : "", .on_warning = example::warn});
   const Network network(context, batch);

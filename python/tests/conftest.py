@@ -60,6 +60,14 @@ def use_twin():
     os.environ["TILEWRIGHT_NVRTC"] = str(library)
     _device.TYPE = "cpu"
     _device.current_stream = lambda _: 0
+    scratch = {}
+
+    def allocate(_device, _stream, size):
+        tensor = torch.empty(size, dtype=torch.uint8)
+        scratch[tensor.data_ptr()] = tensor
+        return tensor.data_ptr()
+
+    _device.allocate, _device.free = allocate, scratch.pop
     export, take = torch.Tensor.__dlpack__, torch.from_dlpack
     torch.Tensor.__dlpack_device__ = lambda _: (DLPACK_CUDA, 0)
     torch.Tensor.__dlpack__ = lambda tensor, stream: relabelled(export(tensor), DLPACK_CUDA)

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import tilewright.torch as tw
 from support import assert_equal, cloud, dense_conv, whole
+from tilewright import Gemm
+from tilewright.torch import _device
 
 pytestmark = pytest.mark.gpu
 
@@ -58,3 +60,18 @@ def test_the_compilers_own_graphs_work():
     for _ in range(4):
         x = whole(199, 67)
         assert_equal(compiled(x), x.double() @ weight.double().T * 2)
+
+
+def test_a_graph_keeps_its_workspace_and_eager_calls_return_theirs():
+    a, b = whole(1001, 1001), whole(1001, 1001)
+    assert _device.context_of(a.device).plan(Gemm(type="f16", m=1001, n=1001, k=1001)).workspace_bytes
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        c = tw.matmul(a, b)
+    before = torch.cuda.memory_allocated()
+    tw.matmul(b, a)
+    assert torch.cuda.memory_allocated() == before
+    bystanders = [torch.ones(1 << 20) for _ in range(8)]
+    graph.replay()
+    assert_equal(c, a.double() @ b.double())
+    assert all(each.eq(1).all() for each in bystanders)

@@ -49,3 +49,17 @@ def context_of(device: torch.device) -> Context:
 def current_stream(device: int) -> int:
     # torch.cuda.current_stream() takes longer than a launch.
     return torch._C._cuda_getCurrentRawStream(device)
+
+
+def allocate(device: int, stream: int, size: int) -> int:
+    """The address of scratch memory from PyTorch's allocator. A tensor would take as long as a launch to make."""
+    previous = torch._C._cuda_exchangeDevice(device)
+    try:
+        return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+    finally:
+        torch._C._cuda_maybeExchangeDevice(previous)
+
+
+def free(address: int) -> None:
+    """Work that is already queued on its stream may go on using the memory."""
+    torch._C._cuda_cudaCachingAllocator_raw_delete(address)

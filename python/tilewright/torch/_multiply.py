@@ -128,18 +128,21 @@ def _multiply(
     if copy_b:
         b = b.expand(copy_b).contiguous()
     c = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-    workspace = (
-        torch.empty_strided((workspace_bytes,), (1,), dtype=torch.uint8, device=device) if workspace_bytes else None
-    )
-    plan.run(
-        a.data_ptr(),
-        b.data_ptr(),
-        c.data_ptr(),
-        None if bias is None else bias.data_ptr(),
-        None if residual is None else residual.data_ptr(),
-        None if workspace is None else workspace.data_ptr(),
-        _device.current_stream(ordinal),
-    )
+    stream = _device.current_stream(ordinal)
+    workspace = _device.allocate(ordinal, stream, workspace_bytes) if workspace_bytes else None
+    try:
+        plan.run(
+            a.data_ptr(),
+            b.data_ptr(),
+            c.data_ptr(),
+            None if bias is None else bias.data_ptr(),
+            None if residual is None else residual.data_ptr(),
+            workspace,
+            stream,
+        )
+    finally:
+        if workspace is not None:
+            _device.free(workspace)
     return c
 
 
