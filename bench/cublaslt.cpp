@@ -28,6 +28,7 @@ void set(Set function, const std::shared_ptr<Handle>& handle, Attribute attribut
 }
 
 cudaDataType data_type(Type type) {
+  if (type == Type::e4m3) return CUDA_R_8F_E4M3;
   constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_8I, CUDA_R_32I};
   return types.at(static_cast<std::size_t>(type));
 }

@@ -29,7 +29,7 @@ constexpr std::array<std::string_view, sizeof...(Names)> name_list(Names... list
 }
 
 template <>
-inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32", "u8", "u4");
+inline constexpr auto names<Type> = name_list("f16", "bf16", "f32", "s8", "s32", "u8", "u4", "e4m3");
 template <>
 inline constexpr auto names<Layout> = name_list("nhwc", "nchw64");
 template <>
@@ -37,7 +37,7 @@ inline constexpr auto names<WeightLayout> = name_list("krsc", "kcrs", "vck", "to
 template <>
 inline constexpr auto names<MapKind> = name_list("submanifold", "downsample", "transposed", "table");
 template <>
-inline constexpr auto names<Math> = name_list("native", "tf32");
+inline constexpr auto names<Math> = name_list("native", "tf32", "ffma", "f16");
 template <>
 inline constexpr auto names<Activation> = name_list("none", "relu", "relu6", "gelu", "silu");
 template <>
@@ -61,8 +61,9 @@ inline constexpr auto names<Repack> = name_list("none", "pad", "transpose");
 template <>
 inline constexpr auto names<Multicast> = name_list("none", "x", "y");
 template <>
-inline constexpr auto names<Instruction> = name_list("ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32",
-                                                     "mma_m8n8k16", "mma_m16n8k32", "mma_m8n8k32", "mma_m16n8k64");
+inline constexpr auto names<Instruction> =
+    name_list("ffma", "dp4a", "mma_m16n8k8", "mma_m16n8k16", "mma_tf32", "mma_m8n8k16", "mma_m16n8k32", "mma_m8n8k32",
+              "mma_m16n8k64", "mma_m16n8k8_f16", "mma_m16n8k16_f16");
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -16,6 +16,7 @@ struct Architecture {
   struct Features {
     bool async_copy = false;  // cp.async
     bool tf32 = false;
+    bool fp8 = false;
     bool int4_mma = false;            // Without it, ptxas emulates the instruction.
     bool full_rate_mma_sync = false;  // Without it, the tensor cores' peak takes a later instruction.
     bool wgmma = false;

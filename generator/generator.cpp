@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/names.hpp"
 #include "generator/catalog.hpp"
 
 namespace tilewright {
@@ -73,6 +74,10 @@ std::vector<Candidate> legal_among(const std::vector<Config>& configs, const Pro
 }
 
 std::vector<Candidate> rank(const Problem& problem, const Target& target) {
+  if (const Type type = epilogue_of(problem).input; is_fp8(type) && !target.device.has().fp8) {
+    refuse("type={} needs sm_89 or later, but {} is sm_{}", name_of(type), target.device.name,
+           target.device.architecture);
+  }
   std::vector<Candidate> candidates = legal_among(configs_to_try(problem, target), problem, target);
   if (candidates.empty()) refuse("{} is too large for any kernel on {}", describe(problem), target.device.name);
   std::ranges::stable_sort(candidates,

@@ -79,7 +79,12 @@ void check_types(const OperatorInfo& info, Type input, Type out, Math math) {
     refuse("type={} is not an input of {}, which takes {}", name_of(input), info.name, in_words(info.input_types));
   if (!std::ranges::contains(info.output_types, out))
     refuse("out={} is not an output of {}, which gives {}", name_of(out), info.name, in_words(info.output_types));
-  if (name_of(math) == "tf32" && input != Type::f32) refuse("math=tf32 needs type=f32, not {}", name_of(input));
+  if (math == Math::native) return;
+  const std::string_view name = name_of(math);
+  const Type needed = math == Math::f16 ? Type::f16 : Type::f32;
+  if (input != needed) refuse("math={} needs type={}, not {}", name, name_of(needed), name_of(input));
+  if (math == Math::f16 && !std::holds_alternative<Gemm>(info.defaults))
+    refuse("math=f16 is for gemm only, not for {}", info.name);
 }
 
 Json problem_to_json(const Problem& problem) {

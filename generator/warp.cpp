@@ -25,9 +25,11 @@ const std::vector<InstructionInfo>& instructions() {
       {Instruction::mma_m16n8k16, {Type::f16, Type::bf16}, 80, false, 1},
       {Instruction::mma_tf32, {Type::f32}, 80, false, 1},
       {Instruction::mma_m8n8k16, {Type::s8, Type::u8}, 75, true, 0.5},
-      {Instruction::mma_m16n8k32, {Type::s8, Type::u8}, 80, false, 1},
+      {Instruction::mma_m16n8k32, {Type::s8, Type::u8, Type::u4, Type::e4m3}, 80, false, 1},
       {Instruction::mma_m8n8k32, {Type::u4}, 75, false, 0.5},
       {Instruction::mma_m16n8k64, {Type::u4}, 80, false, 1},
+      {Instruction::mma_m16n8k8_f16, {Type::f16}, 75, true, 0.75},
+      {Instruction::mma_m16n8k16_f16, {Type::f16}, 80, false, 1},
   };
   return list;
 }
@@ -75,9 +77,18 @@ constexpr double emulated_u4_share = 0.015;  // From sm_90, u4 is not done by th
 int most_registers(const WarpSpec& spec) {
   constexpr int other_registers = 24;
   const int expression = spec.windowed && !stages_output(spec.epilogue)
-                             ? expression_registers(spec.epilogue, spec.warp_m / 8, spec.accumulator_registers, 8)
+                             ? expression_registers(spec.epilogue, spec.warp_m / 8, spec.accumulators, 8)
                              : staged_expression_registers(spec.epilogue);
   return std::max(spec.registers, spec.accumulator_registers + expression + other_registers);
+}
+
+/// Of the rate at which the tensor cores can take bytes of depth. They are slower without wgmma.
+double mma_sync_share(const WarpSpec& spec, const Device& device) {
+  const Architecture::Features has = device.has();
+  if (is_nibble(spec.type) && !spec.unpacks && !has.int4_mma) return emulated_u4_share;
+  // Where a later instruction has the peak, ptxas converts fp8 to f16.
+  const bool widens = spec.unpacks || (is_fp8(spec.type) && !has.full_rate_mma_sync);
+  return (has.full_rate_mma_sync ? 1 : device.costs.mma_sync_share) / (widens ? 2 : 1);
 }
 
 }  // namespace
@@ -112,8 +123,12 @@ WarpSpec warp_spec(WarpConfig config, const Multiplication& multiplication) {
 
 bool serves(Instruction instruction, Type type, Math math, const Device& device) {
   const InstructionInfo& each = info(instruction);
-  return device.architecture >= each.first_architecture &&
-         (instruction != Instruction::mma_tf32 || math == Math::tf32) && std::ranges::contains(each.types, type);
+  if (device.architecture < each.first_architecture || !std::ranges::contains(each.types, type)) return false;
+  if (instruction == Instruction::mma_tf32) return math == Math::tf32;
+  if (is_fp8(type)) return device.has().fp8;
+  if (is_nibble(type) && instruction == Instruction::mma_m16n8k32) return !device.has().int4_mma;
+  // Sums in f16 are never the slower ones, so they replace the others where they are allowed.
+  return sums_in_f16(instruction) == (math == Math::f16);
 }
 
 Rejection reject_registers(int registers) {
@@ -128,8 +143,8 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
     return "is not one of this version's tiles and pipelines";
   }
   if (!serves(config.instruction, multiplication.type, multiplication.math, device)) {
-    return fmt::format("needs {}, which does not multiply {} on sm_{}", name_of(config.instruction),
-                       name_of(multiplication.type), device.architecture);
+    return fmt::format("needs {}, which does not multiply {} on sm_{} with math={}", name_of(config.instruction),
+                       name_of(multiplication.type), device.architecture, name_of(multiplication.math));
   }
   const WarpSpec spec = warp_spec(config, multiplication);
   if (config.async && !device.has().async_copy) return "needs cp.async, which starts at sm_80";
@@ -139,7 +154,7 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
     return "has a tile that its threads cannot divide in this orientation";
   }
   if (Rejection reason = reject_registers(spec)) return reason;
-  if (Rejection reason = reject_long_code(spec.epilogue, spec.accumulator_registers)) return reason;
+  if (Rejection reason = reject_long_code(spec.epilogue, spec.accumulators)) return reason;
   return reject_shared_bytes(spec.shared_bytes, device.shared_bytes_per_block);
 }
 
@@ -154,11 +169,9 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const CostConstants& costs = device.costs;
   const double products = double(spec.tile_m) * spec.tile_n * spec.depth;
   const double share = info(spec.instruction).share;
-  // Tensor cores are slower without wgmma, and an old instruction is slow only where a newer one exists.
-  const Architecture::Features has = device.has();
-  const double mma_sync_share = has.full_rate_mma_sync ? 1 : costs.mma_sync_share;
-  const double tensor_share = (spec.type == Type::u4 && !has.int4_mma ? emulated_u4_share : mma_sync_share) *
-                              (serves(Instruction::mma_m16n8k16, Type::f16, Math::native, device) ? share : 1);
+  // An old instruction is slow only where a newer one exists.
+  const double tensor_share =
+      mma_sync_share(spec, device) * (serves(Instruction::mma_m16n8k16, Type::f16, Math::native, device) ? share : 1);
   const double rate = spec.tensor_cores ? tensor_products_per_cycle(device, spec.type) * tensor_share
                                         : scalar_products_per_cycle(device) * share * (spec.type == Type::s8 ? 4 : 1);
   const auto copy_instructions = [](const StageTile& tile) {
@@ -168,13 +181,14 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const auto fragment_instructions = [&](const StageTile& tile, int registers) {
     const bool permuted = !tile.operand.k_major && spec.element_bytes != (spec.tensor_cores ? 2 : 4);
     return registers * ((!spec.tensor_cores && tile.operand.k_major ? 0.5 : 0.25) + (permuted ? 1.5 : 0) +
-                        (spec.instruction == Instruction::mma_tf32 ? 2 : 0));
+                        (spec.instruction == Instruction::mma_tf32 ? 2 : 0) + (spec.unpacks ? 3 : 0));
   };
   const int a_registers = spec.tensor_cores ? spec.warp_m / 4 : spec.warp_m / 8 * spec.step_bytes / 4;
   const double other_instructions =
       copy_instructions(spec.a_tile) * (spec.windowed ? costs.window_factor : 1) + copy_instructions(spec.b_tile) +
       spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
-                    fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
+                    fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers) +
+                    (is_fp8(spec.type) ? spec.accumulators : 0));
   const double fragment_bytes =
       spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
   const bool staged = !spec.a_tile.async || !spec.b_tile.async;

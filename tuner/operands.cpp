@@ -33,7 +33,9 @@ Tensors tensors_for(const Gemm& gemm) {
                   transposed ? 1 : ld,
                   transposed ? ld : 1};
   };
-  const Type out_type = gemm.out.value_or(gemm.type == Type::s8 ? Type::s32 : gemm.type);
+  const Type out_type = gemm.out.value_or(gemm.type == Type::s8     ? Type::s32
+                                          : gemm.type == Type::e4m3 ? Type::bf16
+                                                                    : gemm.type);
   const Tensor out = tensor(out_type, gemm.m, gemm.n, false, gemm.ldc, gemm.stride_c);
   return {.a = tensor(gemm.type, gemm.m, gemm.k, gemm.trans_a, gemm.lda, gemm.stride_a),
           .b = tensor(gemm.type, gemm.k, gemm.n, gemm.trans_b, gemm.ldb, gemm.stride_b),
@@ -43,7 +45,7 @@ Tensors tensors_for(const Gemm& gemm) {
           .sums = tensor(accumulator_type(gemm.type), gemm.m, gemm.n, false, std::nullopt, std::nullopt),
           .windows = {},
           .align_bytes = gemm.align,
-          .tf32 = gemm.math == Math::tf32,
+          .math = gemm.math,
           .intermediate = gemm.intermediate,
           .activation = gemm.activation,
           .packing = std::nullopt};
@@ -79,7 +81,7 @@ Tensors tensors_for(const Conv2d& conv) {
       .sums = {0, accumulator_type(conv.type), conv.groups, conv.n * out.rows, cols, cols, conv.k, 1},
       .windows = windows,
       .align_bytes = conv.align,
-      .tf32 = conv.math == Math::tf32,
+      .math = conv.math,
       .intermediate = conv.intermediate,
       .activation = conv.activation,
       .packing = packing_recipe(conv, WeightLayout::krsc)};
@@ -101,7 +103,7 @@ Tensors tensors_for(const SparseConv& conv) {
           .sums = matrix(Type::f32, out.rows, conv.k),
           .windows = {{}, {}, conv.c},
           .align_bytes = conv.align,
-          .tf32 = conv.math == Math::tf32,
+          .math = conv.math,
           .intermediate = false,
           .activation = conv.activation,
           .packing = packing_recipe(conv, WeightLayout::vck),

@@ -42,7 +42,8 @@ struct Tensors {
   reference::Tensor sums;  // In the order of the output's elements.
   reference::Windows windows;
   int align_bytes;
-  bool tf32, intermediate;
+  Math math;
+  bool intermediate;
   Activation activation;
   std::optional<Recipe> packing;  // Of `b`.
   std::optional<LayerClouds> clouds{};

@@ -125,6 +125,12 @@ T& at(Pointer address, Index offset) {
   return reinterpret_cast<T*>(address)[offset];
 }
 
+/// Moved to where an f32 has them, its exponent and mantissa are 2^120 too small. All ones is NaN.
+inline float from_e4m3(unsigned bits) {
+  if ((bits & 0x7f) == 0x7f) return __uint_as_float(0x7fc00000);
+  return __uint_as_float((bits & 0x80) << 24 | (bits & 0x7f) << 20) * 0x1p120F;
+}
+
 template <class T>
 T read(const Tensor& tensor, Index offset) {
   if (tensor.type == Type::s8) return T(at<signed char>(tensor.address, offset));
@@ -135,6 +141,7 @@ T read(const Tensor& tensor, Index offset) {
   }
   if (tensor.type == Type::s32) return T(at<int>(tensor.address, offset));
   if (tensor.type == Type::f32) return T(at<float>(tensor.address, offset));
+  if (tensor.type == Type::e4m3) return T(from_e4m3(at<unsigned char>(tensor.address, offset)));
   const unsigned bits = at<unsigned short>(tensor.address, offset);
   if (tensor.type == Type::bf16) return T(__uint_as_float(bits << 16));
   // Moved to where an f32 has them, an f16's exponent and mantissa are 2^112 too small.
@@ -147,7 +154,7 @@ T read(const Tensor& tensor, Index offset) {
 /// Does nothing for u4, whose bytes two threads share.
 inline void write_bits(const Tensor& tensor, Index offset, unsigned bits) {
   if (tensor.type == Type::u4) return;
-  if (tensor.type == Type::s8 || tensor.type == Type::u8) {
+  if (tensor.type == Type::s8 || tensor.type == Type::u8 || tensor.type == Type::e4m3) {
     at<unsigned char>(tensor.address, offset) = bits;
   } else if (tensor.type == Type::f16 || tensor.type == Type::bf16) {
     at<unsigned short>(tensor.address, offset) = bits;
@@ -169,6 +176,7 @@ inline unsigned random_bits(Type type, Index offset, unsigned seed, bool coarse)
   const unsigned sign = unsigned(hash >> 63) << 31;
   if (type == Type::f32) return sign | __float_as_uint(magnitude);
   if (type == Type::bf16) return (sign | __float_as_uint(magnitude)) >> 16;
+  if (type == Type::e4m3) return sign >> 24 | __float_as_uint(fmaxf(magnitude, 0x1p-9F) * 0x1p-120F) >> 20;
   return sign >> 16 | __float_as_uint(magnitude * 0x1p-112F) >> 13;
 }
 

@@ -17,12 +17,30 @@ constexpr i64 guard_band_bytes = 16384;
 // Rounding errors of a deeper sum could hide a missing term, so such sums are made of values that add exactly.
 constexpr i64 deepest_rounded_sum = 16384;
 
+/// So are sums in f16, and those of fp8 products, which lose more to rounding at any depth.
+bool has_coarse_inputs(const Tensors& tensors) {
+  return tensors.b.rows > deepest_rounded_sum || tensors.math == Math::f16 || tensors.a.type == Type::e4m3;
+}
+
+/// Coarse products are multiples of 1/4 with a deviation of 5/8, so f16 holds their sums exactly until one passes 512.
+/// From the depth at which one could, each instruction may round by half a unit in the last place, with a random sign.
+double f16_sum_tolerance(i64 depth) {
+  constexpr double deviations = 7;  // One sum in 10^11 strays further.
+  constexpr double reach_per_root = deviations * 5 / 8;
+  constexpr double deepest_exact_sum = (512 / reach_per_root) * (512 / reach_per_root);
+  const double roundings = std::ceil(std::max(double(depth) - deepest_exact_sum, 0.0) / 8);
+  const double unit = 0x1p-10 * reach_per_root * std::sqrt(double(depth));
+  return deviations * unit * std::sqrt(roundings / 12);
+}
+
 /// For products of values in (-1, 1). Tensor cores truncate at every step, by up to a unit in the last place of
 /// a sum that grows as the root of the depth. Rounding inputs to tf32 adds errors of random sign.
-float sum_tolerance(i64 depth, bool tf32) {
-  if (depth > deepest_rounded_sum) return 0;
+float sum_tolerance(const Tensors& tensors) {
+  const i64 depth = tensors.b.rows;
+  if (tensors.math == Math::f16) return float(f16_sum_tolerance(depth));
+  if (has_coarse_inputs(tensors)) return 0;
   const double root = std::sqrt(double(depth));
-  return float(0x1p-23 * double(depth + 8) * (2 + root / 4) + (tf32 ? 0x1p-10 * (root + 1) : 0));
+  return float(0x1p-23 * double(depth + 8) * (2 + root / 4) + (tensors.math == Math::tf32 ? 0x1p-10 * (root + 1) : 0));
 }
 
 std::vector<reference::ColumnNumbers> column_numbers(const Quantization& quantization, i64 cols) {
@@ -59,8 +77,7 @@ Testbed::Testbed(Machine& machine, const Problem& problem, const UserNumbers& nu
       tensors_(tensors_of(problem)),
       bindings_(operands_of(problem)),
       channels_(upload(machine, derived.channels)) {
-  const i64 depth = tensors_.b.rows;
-  const bool coarse = depth > deepest_rounded_sum;
+  const bool coarse = has_coarse_inputs(tensors_);
   place_input(tensors_.a, Operand::input, coarse);
   place_input(tensors_.b, Operand::weights, coarse);
   if (tensors_.packing) {
@@ -102,7 +119,7 @@ Testbed::Testbed(Machine& machine, const Problem& problem, const UserNumbers& nu
                  .integer_sums = integer_sums,
                  .intermediate = tensors_.intermediate,
                  .activation = tensors_.activation,
-                 .sum_tolerance = sum_tolerance(depth, tensors_.tf32),
+                 .sum_tolerance = sum_tolerance(tensors_),
                  .alpha = numbers.alpha,
                  .beta = numbers.beta,
                  .model = model_numbers(quantization, columns_.address),

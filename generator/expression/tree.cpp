@@ -72,7 +72,7 @@ void check_stated_type(Operation operation, Type type) {
   if (!takes_type(operation)) refuse("{} takes no type", name_of(operation));
   if (operation == Operation::quantize) {
     if (!is_quantized(type)) refuse("quantize gives s8, u8 or u4, not {}", name);
-  } else if (!is_float(type) && bits_of(type) != 8) {
+  } else if (is_fp8(type) || (!is_float(type) && bits_of(type) != 8)) {
     refuse("an operand is f16, bf16, f32, s8 or u8, not {}", name);
   }
 }

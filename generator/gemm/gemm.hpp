@@ -19,7 +19,7 @@ struct OperatorOf<Gemm> : OperatorDefaults {
             .defaults = Gemm{},
             .required_keys = {"type", "m", "n", "k"},
             .listable_keys = {"m", "batch"},
-            .input_types = {Type::f16, Type::bf16, Type::f32, Type::s8},
+            .input_types = {Type::f16, Type::bf16, Type::f32, Type::s8, Type::e4m3},
             .output_types = {Type::f16, Type::bf16, Type::f32, Type::s8, Type::s32}};
   }
   static Gemm canonical(const Gemm& gemm);

@@ -13,7 +13,10 @@ constexpr double span_limit_bytes = 0x1p47;
 
 using Stride = std::optional<std::int64_t>;
 
-Type default_out(Type type) { return is_float(type) ? type : accumulator_type(type); }
+Type default_out(Type type) {
+  if (is_fp8(type)) return Type::bf16;  // Its sums soon overflow f16.
+  return is_float(type) ? type : accumulator_type(type);
+}
 Type out_type(const Gemm& gemm) { return gemm.out.value_or(default_out(gemm.type)); }
 
 struct StoredShape {

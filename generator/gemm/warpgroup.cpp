@@ -51,7 +51,7 @@ Rejection reject_clusters(const WarpgroupConfig& kernel, const GemmCase& in) {
   return reject_cluster_blocks(kernel.cluster_split ? split_k : sharers, in.device);
 }
 
-const std::vector<WarpgroupTile>& warpgroup_tiles() {
+const std::vector<WarpgroupTile>& warpgroup_tiles(Type type) {
   // clang-format off
   static const std::vector<WarpgroupTile> list{
       // Warpgroups that share a tile.
@@ -67,7 +67,13 @@ const std::vector<WarpgroupTile>& warpgroup_tiles() {
       {64, 8, 1, 1, 2}, {128, 64, 2, 1, 2}, {128, 16, 2, 1, 2},
   };
   // clang-format on
-  return list;
+  // Promotion leaves no registers for the widest tiles, so others have to divide a problem evenly among the SMs.
+  static const std::vector<WarpgroupTile> for_fp8 = [] {
+    std::vector<WarpgroupTile> tiles = list;
+    tiles.insert(tiles.end(), {{256, 112, 2}, {256, 96, 2}, {128, 176, 2}, {128, 144, 2}, {192, 96, 3}});
+    return tiles;
+  }();
+  return is_fp8(type) ? for_fp8 : list;
 }
 
 /// Whether wgmma can take the operands as they lie, as X and Y.
@@ -86,11 +92,17 @@ Rejection reject_operands(bool swap, const GemmCase& in) {
   return reject_classes(matrix_x(swap, in.layout));
 }
 
+bool can_take_turns(const WarpgroupTile& tile, Type type) {
+  return is_fp8(type) && tile.warpgroups > 1 && tile.teams == 1;
+}
+
 Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
-  if (!std::ranges::contains(warpgroup_tiles(), kernel.tile)) return "is not one of this version's tiles";
+  if (!std::ranges::contains(warpgroup_tiles(in.gemm.type), kernel.tile)) return "is not one of this version's tiles";
   if (!is_float(in.gemm.type) && kernel.tile.y > 32 && kernel.tile.y % 16 != 0)
     return "has a width that integer wgmma lacks";
   if (kernel.passes != power_of_two_in(kernel.passes, max_passes)) return "needs 1, 2, 4 or 8 passes";
+  if (kernel.turns && !can_take_turns(kernel.tile, in.gemm.type))
+    return "takes turns only with fp8, in one team of several warpgroups";
   if (Rejection reason = reject_operands(kernel.swap, in)) return reason;
   if (Rejection reason = reject_clusters(kernel, in)) return reason;
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
@@ -140,6 +152,14 @@ BlockTile block_tile(const WarpgroupConfig& kernel) {
                      : BlockTile{kernel.tile.x, kernel.tile.y, x_sharers, y_sharers};
 }
 
+/// What one warpgroup needs for a stage. One that promotes waits for each slab's instructions, and then adds.
+double serial_cycles(const WarpgroupSpec& spec, const Device& device) {
+  const double issue_cycles = device.costs.group_cycles * (spec.x_tile.needs_registers ? 2 : 1);
+  if (!spec.promotes) return issue_cycles;
+  const double slab_cycles = slab_rows * spec.tile_y * spec.depth / tensor_products_per_cycle(device, spec.type);
+  return spec.slabs * (issue_cycles + slab_cycles + spec.slab_registers);
+}
+
 BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
   const CostConstants& costs = in.device.costs;
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
@@ -155,7 +175,7 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
           .warps = 4 * spec.warpgroups,
           .math_cycles = spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
                          4 * slabs * fix_cycles / spec.warpgroups,
-          .serial_cycles = costs.group_cycles * (spec.x_tile.needs_registers ? 2 : 1),
+          .serial_cycles = serial_cycles(spec, in.device),
           .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
           .stages_in_flight = spec.stages - 1.0,
           .store_cycles = store_cycles(store, spec.warpgroups, in.device) * owned_share *
@@ -199,8 +219,11 @@ std::vector<Config> GemmWarpgroup::configs(const GemmCase& in) {
   for (const bool swap : {false, true}) {
     for (const Config& config : with_useful_repacks({WarpgroupConfig{}}, in.gemm, /*wants_k_major=*/true)) {
       if (reject_operands(swap, {in.gemm, config, in.target})) continue;
-      for (const WarpgroupTile& tile : warpgroup_tiles())
+      for (const WarpgroupTile& tile : warpgroup_tiles(in.gemm.type)) {
         add_variants(configs, config, {.tile = tile, .swap = swap}, in);
+        if (can_take_turns(tile, in.gemm.type))
+          add_variants(configs, config, {.tile = tile, .swap = swap, .turns = true}, in);
+      }
     }
   }
   return configs;

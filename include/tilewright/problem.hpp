@@ -29,7 +29,7 @@ struct Gemm {
   std::optional<std::int64_t> stride_a{};  ///< 0 uses one A for the whole batch; likewise B.
   std::optional<std::int64_t> stride_b{};
   std::optional<std::int64_t> stride_c{};
-  std::optional<Type> out{};  ///< The input type if left out, or s32 for s8.
+  std::optional<Type> out{};  ///< The input type if left out, but s32 for s8 and bf16 for e4m3.
   Math math = Math::native;
   bool bias = false;
   bool residual = false;

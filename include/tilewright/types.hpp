@@ -4,10 +4,16 @@
 namespace tilewright {
 
 /// The type of a tensor's elements. `s32` is an output type only. Two `u4` share a byte, the even one in its low half.
-enum class Type { f16, bf16, f32, s8, s32, u8, u4 };
+/// `e4m3` is the 8-bit float that reaches 448 and has no infinity, and is an input type of GEMM only.
+enum class Type { f16, bf16, f32, s8, s32, u8, u4, e4m3 };
 
-/// How f32 inputs are multiplied. `tf32` allows rounding them to 11 significant bits first.
-enum class Math { native, tf32 };
+/// How float inputs are multiplied and summed.
+enum class Math {
+  native,
+  tf32,  ///< Allows rounding f32 inputs to 11 significant bits first.
+  ffma,  ///< Keeps f32 inputs off the tensor cores.
+  f16,   ///< Allows a GEMM to sum the products of f16 inputs in f16.
+};
 
 /// A convolution's input, output and residual: [n][h][w][c], or [n][c/64][h][w][64].
 enum class Layout { nhwc, nchw64 };

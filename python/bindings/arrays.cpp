@@ -15,9 +15,10 @@ struct ElementType {
   Type type;
 };
 
-constexpr std::array<ElementType, 6> element_types{{{Code::Float, 16, Type::f16},
+constexpr std::array<ElementType, 7> element_types{{{Code::Float, 16, Type::f16},
                                                     {Code::Bfloat, 16, Type::bf16},
                                                     {Code::Float, 32, Type::f32},
+                                                    {Code::Float8_E4M3FN, 8, Type::e4m3},
                                                     {Code::Int, 8, Type::s8},
                                                     {Code::Int, 32, Type::s32},
                                                     {Code::UInt, 8, Type::u8}}};
@@ -72,7 +73,7 @@ TensorLayout layout_of(const char* name, const Array& array) {
               {array.stride_ptr(), array.stride_ptr() + array.ndim()}};
     }
   }
-  refuse(name, "has a dtype that is none of float16, bfloat16, float32, int8, uint8 and int32");
+  refuse(name, "has a dtype that is none of float16, bfloat16, float32, float8_e4m3fn, int8, uint8 and int32");
 }
 
 }  // namespace tilewright::python

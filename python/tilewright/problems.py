@@ -11,8 +11,8 @@ from typing import ClassVar, Literal, TypeAlias
 from tilewright._core import Expression
 from tilewright._json import to_text
 
-Type: TypeAlias = Literal["f16", "bf16", "f32", "s8", "s32", "u8", "u4"]
-Math: TypeAlias = Literal["native", "tf32"]
+Type: TypeAlias = Literal["f16", "bf16", "f32", "s8", "s32", "u8", "u4", "e4m3"]
+Math: TypeAlias = Literal["native", "tf32", "ffma", "f16"]
 Activation: TypeAlias = Literal["none", "relu", "relu6", "gelu", "silu"]
 WeightLayout: TypeAlias = Literal["krsc", "kcrs", "vck", "torchsparse"]
 Sizes: TypeAlias = int | tuple[int, ...]

@@ -44,13 +44,21 @@ class ColumnTable {
   TW_DEVICE void load(const EpilogueArguments& arguments, const OutputShape& shape, Origin origin, u32 thread) const {
 #pragma unroll
     for (int first = 0; first < spec.cols && spec.column_fields != 0; first += spec.threads) {
-      const u32 col = min_of<u32>(first + thread, spec.cols - 1);
-      const u32 existing = origin.batch * shape.batch_columns + min_of(origin.col + col, u32(shape.cols - 1));
-      const Column column = Arithmetic::column(arguments, origin.batch, existing);
+      write(first + thread, fetch(arguments, shape, origin, first + thread));
+    }
+  }
+
+  /// The two halves of load(), for one column of the tile. The last column stands in for those behind it.
+  static TW_DEVICE Column fetch(const EpilogueArguments& arguments, const OutputShape& shape, Origin origin, u32 col) {
+    const u32 existing = min_of(origin.col + min_of<u32>(col, spec.cols - 1), u32(shape.cols - 1));
+    return Arithmetic::column(arguments, origin.batch, origin.batch * shape.batch_columns + existing);
+  }
+
+  TW_DEVICE void write(u32 col, const Column& column) const {
+    const u32 place = column_place(min_of<u32>(col, spec.cols - 1));
 #pragma unroll
-      for (int field = 0; field < spec.column_fields; ++field) {
-        store_shared(address_ + field * spec.field_bytes + column_place(col), Bits<4>{column.reg[field]});
-      }
+    for (int field = 0; field < spec.column_fields; ++field) {
+      store_shared(address_ + field * spec.field_bytes + place, Bits<4>{column.reg[field]});
     }
   }
 

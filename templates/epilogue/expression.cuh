@@ -67,6 +67,12 @@ class OperandRegisters {
     });
   }
 
+  /// From a table in shared memory, whose fields are `field_bytes` apart.
+  TW_DEVICE void read_row(int row, u32 address, int field_bytes) {
+    for_each_leaf<E, LeafKind::row>(
+        [&]<class L>(L) { rows_[row][L::index] = load_shared<4>(address + L::index * field_bytes); });
+  }
+
   /// `span` is the run's place in the output.
   TW_DEVICE void load_run(const EpilogueArguments& arguments, int run, Span span) {
     for_each_leaf<E, LeafKind::full>([&]<class L>(L) {

@@ -23,14 +23,49 @@ class TileStore {
 
  public:
   TW_DEVICE TileStore(const EpilogueArguments& arguments, const OutputShape& shape, u32 buffer, u32 columns)
-      : arguments_(arguments), shape_(shape), buffer_(buffer), columns_(columns) {}
+      : arguments_(arguments), shape_(shape), buffer_(buffer), columns_(columns), rows_(columns + spec.rows_offset) {}
 
   /// Fetches what finish() will need. Call it before the multiplication, which then hides the latency.
   TW_DEVICE void prepare(Origin origin, u32 thread) const {
+    static_assert(!spec.holds_tables);
     columns_.load(arguments_, shape_, origin, thread);
-    if constexpr (spec.epilogue.residual)
-      prefetch(rectangle(arguments_.residual, origin, spec.rows, spec.cols), thread);
-    if constexpr (spec.epilogue.rule == Rule::expression) prefetch_operands(origin, thread);
+    prefetch_tile(origin, thread);
+  }
+
+  /// One thread's share of the tables.
+  struct Held {
+    typename Table::Column columns[ceil_div(spec.cols, spec.threads)];
+    Bits<4> rows[ceil_div(spec.rows, spec.threads)][max_of(spec.row_fields, 1)];
+  };
+
+  /// With `holds_tables`, this replaces prepare(), and write_tables() follows the multiplication.
+  TW_DEVICE Held fetch_tables(Origin origin, u32 thread) const {
+    Held held{};
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.cols; ++i)
+      held.columns[i] = Table::fetch(arguments_, shape_, origin, i * spec.threads + thread);
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.rows; ++i) {
+      const u32 row = min_of(origin.row + i * spec.threads + thread, u32(shape_.rows - 1));
+      for_each_leaf<Epilogue, LeafKind::row>([&]<class L>(L) {
+        held.rows[i][L::index] = load_element<L::type>(arguments_.operands[L::position], row_number(origin.batch, row));
+      });
+    }
+    prefetch_tile(origin, thread);
+    return held;
+  }
+
+  TW_DEVICE void write_tables(const Held& held, u32 thread) const {
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.cols; ++i) columns_.write(i * spec.threads + thread, held.columns[i]);
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.rows; ++i) {
+      const u32 row = i * spec.threads + thread;
+#pragma unroll
+      for (int field = 0; field < spec.row_fields; ++field) {
+        if (row < spec.rows) store_shared(rows_ + 4 * (field * spec.rows + row), held.rows[i][field]);
+      }
+    }
   }
 
   /// Where `Owners` blocks hold the same tile, block `owner` stores every Owners-th piece.
@@ -68,12 +103,18 @@ class TileStore {
     }
   }
 
+  TW_DEVICE void prefetch_tile(Origin origin, u32 thread) const {
+    if constexpr (spec.epilogue.residual)
+      prefetch(rectangle(arguments_.residual, origin, spec.rows, spec.cols), thread);
+    if constexpr (spec.epilogue.rule == Rule::expression) prefetch_operands(origin, thread);
+  }
+
   TW_DEVICE void prefetch_operands(Origin origin, u32 thread) const {
     const Rectangle tile = rectangle(0, origin, spec.rows, spec.cols);
     for_each_leaf<Epilogue, LeafKind::row>([&]<class L>(L) {
       constexpr int bytes = bytes_of(L::type);
       const u64 first = arguments_.operands[L::position] + row_number(origin.batch, origin.row) * bytes;
-      prefetch({first, 32, ceil_div(tile.rows * bytes, 32), bytes}, thread);
+      if constexpr (!spec.holds_tables) prefetch({first, 32, ceil_div(tile.rows * bytes, 32), bytes}, thread);
     });
     for_each_leaf<Epilogue, LeafKind::full>([&]<class L>(L) {
       const auto scaled = [](auto bytes) { return bytes / out_bytes * bytes_of(L::type); };
@@ -85,14 +126,20 @@ class TileStore {
 
   TW_DEVICE u64 row_number(u32 batch, u32 row) const { return u64{batch} * u32(shape_.batch_rows) + row; }
 
-  /// For `Count` of the thread's columns in a piece, from its accumulator (i, first).
+  /// For `Count` of the thread's columns in a piece, from its accumulator (i, first). `down` pieces lie above it.
   template <int Count, class Operands, class Accumulators>
-  TW_DEVICE void load_operands(Operands& operands, const Accumulators& acc, Origin piece, int i, int first) const {
+  TW_DEVICE void load_operands(Operands& operands, const Accumulators& acc, Origin piece, int down, int i,
+                               int first) const {
     const u32 staged_row = acc.first_row + Accumulators::row(i);
-    const u32 row = piece.row + spread(8, spec.row_run, staged_row / 8, staged_row % 8);
+    const u32 row_in_piece = spread(8, spec.row_run, staged_row / 8, staged_row % 8);
+    const u32 row = piece.row + row_in_piece;
     const bool exists = row < u32(shape_.rows);
     if (first == 0 && i == 0) operands.load_scalars(arguments_);
-    if (first == 0) operands.load_row(arguments_, i, row_number(piece.batch, row), exists);
+    if constexpr (spec.holds_tables) {
+      if (first == 0) operands.read_row(i, rows_ + 4 * (down * spec.piece_rows + row_in_piece), 4 * spec.rows);
+    } else {
+      if (first == 0) operands.load_row(arguments_, i, row_number(piece.batch, row), exists);
+    }
     const u32 first_col = piece.col + acc.first_col;
     const u64 address = shape_.strides.offset(piece.batch, row) + u64{first_col} * out_bytes;
     const int bytes = clamp_to(int(shape_.cols - first_col), 0, spec.piece_cols) * out_bytes;
@@ -124,7 +171,8 @@ class TileStore {
           return buffer_ + Tile::offset(acc.first_row, acc.first_col * out_bytes, Accumulators::row(i),
                                         Accumulators::col(first + j) * out_bytes);
         };
-        if constexpr (spec.epilogue.rule == Rule::expression) load_operands<batch>(operands, acc, origin, i, first);
+        if constexpr (spec.epilogue.rule == Rule::expression)
+          load_operands<batch>(operands, acc, origin, down, i, first);
         Bits<run * out_bytes> residuals[batch / run] = {};
 #pragma unroll
         for (int j = 0; j < batch && spec.epilogue.residual; j += run) {
@@ -151,6 +199,7 @@ class TileStore {
   const OutputShape& shape_;
   u32 buffer_;
   Table columns_;
+  u32 rows_;
 };
 
 }  // namespace tilewright

@@ -12,6 +12,9 @@
 //   C <--TMA or threads--[named barrier]-- staging buffer <-----------+
 //
 // Two teams of consumers play ping-pong: each takes every other tile, and a named barrier passes the turn on.
+//
+// Sums of fp8 products are promoted after every stage, during which their warpgroup has nothing on the tensor cores.
+// The other warpgroups fill that gap if they are out of phase with it, which `turns` enforces.
 #pragma once
 
 #include "templates/gemm/box_operand.cuh"
@@ -37,13 +40,15 @@ class WarpgroupGemm {
   };
   using Accumulators = WarpgroupAccumulators<Number<spec.type>, spec.slabs, spec.tile_y, spec.x_tile.run, spec.swap>;
 
+  static constexpr int steps = wgmma_stage_bytes / wgmma_step_bytes;
   static constexpr int tensor_map_count = spec.x_classes + (spec.store.by_tma ? 2 : 1);
   static constexpr int x_sharers = spec.multicast == Multicast::x ? 2 : 1;
   static constexpr int y_sharers = spec.multicast == Multicast::y ? 2 : 1;
   static constexpr int consumer_threads = spec.consumers * warpgroup_threads;
-  // Named barriers: 0 is __syncthreads, then one per team's turn, and one per consumer.
+  // Named barriers: 0 is __syncthreads, then one per team's turn, one per consumer, and one per consumer's turn.
   static constexpr u32 turn_barrier = 1;
   static constexpr u32 consumer_barrier = 3;
+  static constexpr u32 consumer_turn_barrier = consumer_barrier + spec.consumers;
 
  public:
   using Maps = TensorMaps<tensor_map_count>;
@@ -130,6 +135,7 @@ class WarpgroupGemm {
     const TileStore<Store> store(parameters_.epilogue, shape_.c,
                                  shared_base() + spec.staging_offset + consumer * spec.store.piece_bytes,
                                  shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes);
+    if (consumer == spec.consumers - 1) pass_turn(consumer);  // The first consumer starts.
 #pragma unroll 1
     for (u32 index = first_index() + team * index_step(); index < shape_.order.count;
          index += spec.teams * index_step()) {
@@ -139,21 +145,22 @@ class WarpgroupGemm {
           spec.cluster_parts > 1 ? next.work.batch : next.work.batch * shape_.order.basis.splits + next.work.split;
       const Origin origin{matrix, spec.swap ? next.first_y : x, spec.swap ? x : next.first_y};
       if (index < spec.teams * index_step()) follow_previous_kernel();
-      store.prepare(origin, storers.thread);
-
-      // A barrier tells only two phases apart, so a team must not wait on the pipeline before its turn.
-      if (spec.teams > 1 && index != first_index()) {
-        pipeline_.skip(shape_.order[index - index_step()].stages);
-        sync_named(turn_barrier + team, consumer_threads);
-      }
       Accumulators acc;
-      acc.template prepare<Wgmma>();
-      const u32 last_slot = start_multiplying(acc, next, own_x);
-      if (spec.teams > 1 && index + index_step() < shape_.order.count) {
-        arrive_named(turn_barrier + 1 - team, consumer_threads);
+      if constexpr (spec.promotes) {
+        const auto tables = store.fetch_tables(origin, storers.thread);
+        wait_for_other_team(team, index);
+        multiply_and_promote(acc, next, own_x, consumer);
+        make_way_for_other_team(team, index);
+        store.write_tables(tables, storers.thread);
+      } else {
+        store.prepare(origin, storers.thread);
+        wait_for_other_team(team, index);
+        acc.template prepare<Wgmma>();
+        const u32 last_slot = start_multiplying(acc, next, own_x);
+        make_way_for_other_team(team, index);
+        acc.template wait<Wgmma>();
+        pipeline_.release(last_slot);
       }
-      acc.template wait<Wgmma>();
-      pipeline_.release(last_slot);
 
       if constexpr (spec.cluster_parts > 1) {
         meet_cluster();  // Every block has left its pipeline, where the receive buffers are.
@@ -162,12 +169,64 @@ class WarpgroupGemm {
       store.template finish<spec.cluster_parts>(acc, origin, storers, part());
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a block for every job.
     }
+    if (consumer == 0) wait_for_turn(consumer);          // No barrier is left half full.
     if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
+  }
+
+  /// A barrier tells only two phases apart, so a team must not wait on the pipeline before its turn.
+  TW_DEVICE void wait_for_other_team(u32 team, u32 index) {
+    if (spec.teams == 1 || index == first_index()) return;
+    pipeline_.skip(shape_.order[index - index_step()].stages);
+    sync_named(turn_barrier + team, consumer_threads);
+  }
+
+  TW_DEVICE void make_way_for_other_team(u32 team, u32 index) const {
+    if (spec.teams > 1 && index + index_step() < shape_.order.count)
+      arrive_named(turn_barrier + 1 - team, consumer_threads);
+  }
+
+  static TW_DEVICE void wait_for_turn(u32 consumer) {
+    if constexpr (spec.turns) sync_named(consumer_turn_barrier + consumer, 2 * warpgroup_threads);
+  }
+
+  static TW_DEVICE void pass_turn(u32 consumer) {
+    if constexpr (spec.turns)
+      arrive_named(consumer_turn_barrier + (consumer + 1) % spec.consumers, 2 * warpgroup_threads);
+  }
+
+  /// Sums each slab of each stage from zero, and adds that to `acc`.
+  TW_DEVICE void multiply_and_promote(Accumulators& acc, const Job& job, u32 own_x, u32 consumer) {
+    WarpgroupAccumulators<Number<spec.type>, 1, spec.tile_y, spec.x_tile.run, spec.swap> partial;
+    partial.template prepare<Wgmma>();
+    acc.clear();
+#pragma unroll 1
+    for (int stage = 0; stage < job.work.stages; ++stage, pipeline_.next()) {
+#pragma unroll
+      for (int slab = 0; slab < spec.slabs; ++slab) {
+        // A repeated wait ends the basic block, or ptxas would wait for the turn first, and promote during it.
+        if (slab == 0 || spec.turns) pipeline_.wait_until_full();
+        decltype(job.x.step(0, 0, 0, 0)) x[steps];
+#pragma unroll
+        for (int step = 0; step < steps; ++step) x[step] = job.x.step(x_tile(), own_x, slab * slab_rows, step);
+        wait_for_turn(consumer);
+        begin_wgmma_group();
+#pragma unroll
+        for (int step = 0; step < steps; ++step) {
+          if (step == steps - 1) pass_turn(consumer);  // The next warpgroup takes about one step to wake up.
+          Wgmma::multiply(partial.slabs[0], x[step], job.y.step(y_tile(), 0, 0, step), step > 0);
+        }
+        commit_wgmma_group();
+        partial.template wait<Wgmma>(slab);
+        if (slab == spec.slabs - 1) pipeline_.release(pipeline_.slot());
+#pragma unroll
+        for (int i = 0; i < spec.slab_registers; ++i) acc.slabs[slab][i] += partial.slabs[0][i];
+        Wgmma::pin(acc.slabs[slab]);
+      }
+    }
   }
 
   /// Issues all of a job's instructions, and returns the slot that the last of them are still reading.
   TW_DEVICE u32 start_multiplying(Accumulators& acc, const Job& job, u32 own_x) {
-    constexpr int steps = wgmma_stage_bytes / wgmma_step_bytes;
     // One group of instructions runs while the fragments of the next are loaded.
     constexpr int group = spec.x_tile.needs_registers ? steps / 2 : steps;
     u32 previous_slot = 0;

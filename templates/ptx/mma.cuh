@@ -29,6 +29,8 @@ TW_DEVICE void mma(Accumulator (&acc)[4], Vector a, u32 b0, u32 b1) {
     TW_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
   } else if constexpr (Kind == Instruction::mma_tf32) {
     TW_MMA("m16n8k8", "f32.tf32.tf32.f32", "+f");
+  } else if constexpr (Kind == Instruction::mma_m16n8k32 && Input == Type::e4m3) {
+    TW_MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
   } else if constexpr (Kind == Instruction::mma_m16n8k32 && Input == Type::s8) {
     TW_MMA("m16n8k32", "s32.s8.s8.s32", "+r");
   } else if constexpr (Kind == Instruction::mma_m16n8k32) {
@@ -49,6 +51,24 @@ TW_DEVICE void mma(Accumulator (&acc)[4], Vector a, u32 b0, u32 b1) {
       if constexpr (Input == Type::s8) TW_MMA_8X8("m8n8k16", "s8.s8");
       if constexpr (Input == Type::u8) TW_MMA_8X8("m8n8k16", "u8.s8");
       if constexpr (Input == Type::u4) TW_MMA_8X8("m8n8k32", "u4.s4");
+    }
+  }
+}
+
+/// Sums in f16: acc[h] has both columns of row 8 h + g.
+template <Instruction Kind>
+TW_DEVICE void mma_in_f16(u32 (&acc)[2], Vector a, u32 b0, u32 b1) {
+  if constexpr (Kind == Instruction::mma_m16n8k16_f16) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+        : "+r"(acc[0]), "+r"(acc[1])
+        : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]), "r"(b0), "r"(b1));
+  } else {
+    static_assert(Kind == Instruction::mma_m16n8k8_f16);
+#pragma unroll
+    for (int w = 0; w < 2; ++w) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+          : "+r"(acc[0]), "+r"(acc[1])
+          : "r"(a.reg[2 * w]), "r"(a.reg[2 * w + 1]), "r"(w == 0 ? b0 : b1));
     }
   }
 }

@@ -38,11 +38,12 @@ TW_DEVICE void commit_wgmma_group() { asm volatile("wgmma.commit_group.sync.alig
 TW_DEVICE void wait_for_older_wgmma() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
 /// The branch is never taken. It ends the basic block, without which ptxas 13.0 moves reads of the accumulators
-/// above the wait.
-TW_DEVICE void wait_for_all_wgmma() {
+/// above the wait. It would drop a branch that repeats an earlier test, so each wait in a row has its own `nth`.
+TW_DEVICE void wait_for_all_wgmma(u32 nth = 0) {
   asm volatile(
-      "{ .reg .pred p; AGAIN: wgmma.wait_group.sync.aligned 0; setp.eq.u32 p, %0, 0; @p bra.uni AGAIN; }" ::"r"(
-          gridDim.y)
+      "{ .reg .pred p; AGAIN: wgmma.wait_group.sync.aligned 0; setp.eq.u32 p, %0, %1; @p bra.uni AGAIN; }" ::"r"(
+          gridDim.y),
+      "r"(2 * nth)
       : "memory");
 }
 

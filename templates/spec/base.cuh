@@ -87,6 +87,7 @@ constexpr TypeTraits traits_of(Type type) {
     case Type::s8:   return {8,   Encoding::quantized, Type::s8,   Type::s32,  Type::s8,   -128, 127};
     case Type::u8:   return {8,   Encoding::quantized, Type::s8,   Type::s32,  Type::u8,   0, 255};
     case Type::u4:   return {4,   Encoding::quantized, Type::u4,   Type::s32,  Type::u8,   0, 15};
+    case Type::e4m3: return {8,   Encoding::floating,  Type::e4m3, Type::f32,  Type::e4m3, 0, 0};
   }
   // clang-format on
   return {};
@@ -98,6 +99,10 @@ constexpr bool is_quantized(Type type) { return traits_of(type).encoding == Enco
 constexpr Type accumulator_type(Type input) { return traits_of(input).accumulator; }
 constexpr int quantized_min(Type type) { return traits_of(type).lowest; }
 constexpr int quantized_max(Type type) { return traits_of(type).highest; }
+
+/// Tensor cores keep about 14 bits of a sum of such products, so a kernel has them make short sums only, and adds those
+/// up in f32 itself. That is called promotion.
+constexpr bool is_fp8(Type type) { return is_float(type) && bits_of(type) == 8; }
 
 /// Whether two elements share a byte.
 constexpr bool is_nibble(Type type) { return bits_of(type) == 4; }

@@ -91,6 +91,8 @@ struct StoreBasis {
   int threads, rows, cols, piece_rows, piece_cols;
   int row_run;  // Staged row 8 i + g is row spread(8, row_run, i, g) of the piece.
   bool by_tma;
+  // What the rule needs for each column and row waits in registers during the multiplication, so nothing waits for it.
+  bool holds_tables = false;
 };
 
 struct StoreSpec : StoreBasis {
@@ -112,7 +114,12 @@ struct StoreSpec : StoreBasis {
   int piece_bytes = round_up(piece_rows * row_bytes, 1024);
   // Where rows are staged out of order, a TMA box is eight of them, and steps over the others.
   int box_rows = row_run == 1 ? piece_rows : 8;
-  int columns_bytes = column_fields * field_bytes;
+  // A table of an expression's row operands, if there is one, follows that of the columns.
+  int row_fields = holds_tables ? epilogue.expression.rows : 0;
+  int rows_offset = column_fields * field_bytes;
+  int columns_bytes = rows_offset + row_fields * rows * 4;
+  int held_registers =
+      holds_tables ? column_fields * ceil_div(cols, threads) + row_fields * ceil_div(rows, threads) : 0;
 };
 
 /// The quantization of one output channel, as it lies in device memory.

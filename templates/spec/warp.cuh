@@ -14,11 +14,17 @@ enum class Instruction {
   mma_m8n8k16,
   mma_m16n8k32,
   mma_m8n8k32,
-  mma_m16n8k64
+  mma_m16n8k64,
+  mma_m16n8k8_f16,
+  mma_m16n8k16_f16
 };
 
 constexpr bool uses_tensor_cores(Instruction instruction) {
   return instruction != Instruction::ffma && instruction != Instruction::dp4a;
+}
+
+constexpr bool sums_in_f16(Instruction instruction) {
+  return instruction == Instruction::mma_m16n8k8_f16 || instruction == Instruction::mma_m16n8k16_f16;
 }
 
 /// One operand's share of a stage, which keeps the orientation that it has in global memory.
@@ -83,10 +89,14 @@ struct WarpSpec : WarpConfig, WarpBasis {
   // A step is the depth of one set of fragments. A scalar core reads K-major rows 8 bytes at a time.
   int step_bytes = tensor_cores ? 32 : a.k_major || b.k_major ? 8 : 4;
   int steps = depth_bytes / step_bytes;
-  int accumulator_registers = warp_m * warp_n / warp_threads;
+  int accumulators = warp_m * warp_n / warp_threads;  // Of one thread.
+  int accumulator_registers = sums_in_f16(instruction) ? accumulators / 2 : accumulators;
+  bool unpacks = is_nibble(type) && instruction == Instruction::mma_m16n8k32;  // To bytes, in registers.
+  // For the unpacked fragments, or for the sums that wait to be promoted.
+  int passing_registers = unpacks ? warp_m / 4 + 4 : is_fp8(type) ? 16 : 0;
   int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
-  int registers = accumulator_registers + 2 * fragment_registers + a_tile.registers + b_tile.registers +
-                  (windowed ? 2 * a_tile.passes : 0) + 24;
+  int registers = accumulator_registers + 2 * fragment_registers + passing_registers + a_tile.registers +
+                  b_tile.registers + (windowed ? 2 * a_tile.passes : 0) + 24;
   // How many neighbouring columns of the tile a lane holds, and how many of the output.
   int accumulator_run = tensor_cores ? 2 * b_tile.run : b_tile.run;
   int column_run = windowed && b.k_major ? longest_run(epilogue.out, warp_n) : accumulator_run;

@@ -80,6 +80,7 @@ struct WarpgroupConfig {
   int passes = 1;
   Multicast multicast = Multicast::none;
   bool cluster_split = false;  // The parts of a split sum meet in a cluster, not in a second launch.
+  bool turns = false;          // A team's warpgroups use the tensor cores in a fixed order while they promote sums.
   constexpr bool operator==(const WarpgroupConfig&) const = default;
 };
 
@@ -99,6 +100,7 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
   int warpgroups = tile.warpgroups, teams = tile.teams, blocks_per_sm = tile.blocks_per_sm;
   int element_bytes = bytes_of(type);
   int depth = wgmma_stage_bytes / element_bytes;
+  bool promotes = is_fp8(type);
   int sharers = multicast == Multicast::none ? 1 : 2;
   int consumers = warpgroups * teams;
   int threads = (consumers + 1) * warpgroup_threads;
@@ -117,7 +119,8 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
        .piece_rows = swap ? piece_y : piece_x,
        .piece_cols = swap ? piece_x : piece_y,
        .row_run = swap ? 1 : x_tile.run,
-       .by_tma = epilogue.align_bytes == vector_bytes && (swap || piece_y * bytes_of(epilogue.out) % 32 == 0)}};
+       .by_tma = epilogue.align_bytes == vector_bytes && (swap || piece_y * bytes_of(epilogue.out) % 32 == 0),
+       .holds_tables = promotes}};
   int receive_bytes = cluster_receive_bytes(store, cluster_parts);
 
   // Shared memory: the pipeline, which the receive buffers later overwrite; each consumer's staging buffer; each
@@ -130,8 +133,13 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
   int shared_bytes = receive_barrier_offset + 8;
 
   RegisterBudget registers{consumers, blocks_per_sm};
-  int needed_registers = slabs * (tile_y / 2 + (x_tile.needs_registers ? 16 : 0)) +
-                         (store.align_bytes < vector_bytes ? 48 : 40) + staged_expression_registers(epilogue);
+  int slab_registers = tile_y / 2;
+  int fragment_registers = x_tile.needs_registers ? 16 : 0;  // Of one slab.
+  int store_registers = (store.align_bytes < vector_bytes ? 48 : 40) + staged_expression_registers(epilogue);
+  // Promotion takes one slab at a time, in registers that the store can use afterwards.
+  int promotion_registers = slab_registers + fragment_registers + store.held_registers + 28;
+  int needed_registers = slabs * slab_registers + (promotes ? max_of(promotion_registers, store_registers)
+                                                            : slabs * fragment_registers + store_registers);
 };
 
 }  // namespace tilewright

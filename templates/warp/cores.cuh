@@ -53,6 +53,8 @@ class TensorCore : public WarpPlace<K> {
   static constexpr WarpSpec spec = K::spec;
   static constexpr int down = spec.warp_m / 16;
   static constexpr int across = spec.warp_n / 16;
+  static constexpr bool in_f16 = sums_in_f16(spec.instruction);
+  using Sums = Either<in_f16, u32[2], Number<spec.type>[4]>;  // Of one instruction.
 
  public:
   struct Fragments {
@@ -66,12 +68,16 @@ class TensorCore : public WarpPlace<K> {
 
   TW_DEVICE void multiply(const Fragments& fragments) {
 #pragma unroll
-    for (int j = 0; j < 2 * across; ++j) {
-      const Vector b = operand(fragments.b[j / 2]);
+    for (int nibble = 0; nibble < (spec.unpacks ? 2 : 1); ++nibble) {
 #pragma unroll
-      for (int turn = 0; turn < down; ++turn) {
-        const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
-        mma<spec.instruction, spec.type>(acc_[i][j], operand(fragments.a[i]), b.reg[j % 2 * 2], b.reg[j % 2 * 2 + 1]);
+      for (int j = 0; j < 2 * across; ++j) {
+        const Vector b = operand<Side::second>(fragments.b[j / 2], nibble);
+#pragma unroll
+        for (int turn = 0; turn < down; ++turn) {
+          const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
+          add_products(acc_[i][j], operand<Side::first>(fragments.a[i], nibble), b.reg[j % 2 * 2],
+                       b.reg[j % 2 * 2 + 1]);
+        }
       }
     }
   }
@@ -80,7 +86,14 @@ class TensorCore : public WarpPlace<K> {
     // A transposed fragment gives its columns to its two instructions alternately.
     const int half = spec.b_tile.run == 1 ? j / 2 % 2 : j % 2;
     const int element = spec.b_tile.run == 1 ? j % 2 : j / 2 % 2;
-    return acc_[i / 2][j / 4 * 2 + half][i % 2 * 2 + element];
+    const Sums& sums = acc_[i / 2][j / 4 * 2 + half];
+    if constexpr (in_f16) {
+      return from_bits<Type::f16>(Bits<4>{sums[i % 2]}, element);
+    } else if constexpr (spec.unpacks) {
+      return sums[i % 2 * 2 + element] >> widened_shift(spec.type);
+    } else {
+      return sums[i % 2 * 2 + element];
+    }
   }
 
  private:
@@ -93,15 +106,34 @@ class TensorCore : public WarpPlace<K> {
     }
   }
 
-  static TW_DEVICE Vector operand(Vector fragment) {
+  /// Unpacked inputs fill the low halves of their bytes. Weights fill the high halves, where they keep their sign.
+  template <Side Which>
+  static TW_DEVICE Vector operand(Vector fragment, int nibble) {
     if constexpr (spec.instruction == Instruction::mma_tf32) {
 #pragma unroll
       for (u32& reg : fragment.reg) reg = round_to_tf32(reg);
+    } else if constexpr (spec.unpacks) {
+#pragma unroll
+      for (u32& reg : fragment.reg)
+        reg = Which == Side::first ? reg >> 4 * nibble & 0x0f0f0f0f : reg << 4 * (1 - nibble) & 0xf0f0f0f0;
     }
     return fragment;
   }
 
-  Number<spec.type> acc_[down][2 * across][4] = {};
+  static TW_DEVICE void add_products(Sums& sums, Vector a, u32 b0, u32 b1) {
+    if constexpr (in_f16) {
+      mma_in_f16<spec.instruction>(sums, a, b0, b1);
+    } else if constexpr (is_fp8(spec.type)) {
+      Sums partial = {};
+      mma<spec.instruction, spec.type>(partial, a, b0, b1);
+#pragma unroll
+      for (int e = 0; e < 4; ++e) sums[e] += partial[e];
+    } else {
+      mma<spec.instruction, spec.unpacks ? traits_of(spec.type).widened : spec.type>(sums, a, b0, b1);
+    }
+  }
+
+  Sums acc_[down][2 * across] = {};
 };
 
 /// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.

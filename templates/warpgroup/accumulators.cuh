@@ -49,8 +49,8 @@ struct WarpgroupAccumulators {
 
   /// Call it before reading them.
   template <class Wgmma>
-  TW_DEVICE void wait() {
-    wait_for_all_wgmma();
+  TW_DEVICE void wait(u32 nth = 0) {
+    wait_for_all_wgmma(nth);
     pin<Wgmma>();
   }
 

@@ -52,6 +52,14 @@ TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
   }
 }
 
+TEST_P(Architectures, CompileTheirNarrowArithmeticWithoutSpills) {
+  const Target gpu = target(GetParam());
+  std::vector<Problem> problems{problem("gemm type=f16 math=f16 m=4096 n=4096 k=4096")};
+  if (gpu.device.has().fp8) problems.push_back(problem("gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true"));
+  if (!gpu.device.has().int4_mma) problems.push_back(problem("conv2d type=u4 n=32 h=28 w=28 c=256 k=256 filter=3"));
+  for (const Problem& each : problems) expect_clean(each, config("warp-*", each, gpu), gpu);
+}
+
 TEST_P(Architectures, CompileRandomConfigs) {
   std::mt19937 random(device_named(GetParam()).architecture);
   const Target gpu = target(GetParam());
@@ -158,6 +166,7 @@ TEST(Compile, EveryKindOfWarpgroupKernelOverlapsItsWgmma) {
   const Target h100 = target("h100");
   for (const char* words : {"gemm type=f16 m=4096 n=4096 k=4096 trans_b=true", "gemm type=s8 m=4096 n=4096 k=4096",
                             "gemm type=bf16 m=8000 n=512 k=1761", "gemm type=f16 m=64 n=256 k=8192",
+                            "gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true",
                             "conv2d type=u8 n=64 h=28 w=28 c=128 k=128 filter=3 pad=1 bias=true activation=relu",
                             "conv2d type=u4 n=64 h=14 w=14 c=256 k=1024 filter=1 layout=nchw64 residual=true",
                             "conv2d type=f16 n=8 h=224 w=224 c=3 k=64 filter=7 stride=2 pad=3",
@@ -209,6 +218,7 @@ INSTANTIATE_TEST_SUITE_P(
                     "gemm type=f16 m=2048 n=5001 k=768 trans_b=true", "gemm type=f16 m=8000 n=512 k=1761",
                     "gemm type=s8 m=4096 n=4096 k=4096", "gemm type=f32 math=tf32 m=4096 n=4096 k=4096",
                     "gemm type=f16 m=4096 n=4096 k=512 bias=true residual=true activation=gelu",
+                    "gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true epilogue=acc*row(a,f32)*col(b,f32)",
                     "gemm type=s8 out=s8 m=4096 n=4096 k=1024 trans_b=true bias=true",
                     "conv2d type=s8 n=64 h=28 w=28 c=128 k=128 filter=3 pad=1 bias=true activation=relu",
                     "conv2d type=u4 n=64 h=14 w=14 c=256 k=1024 filter=1 layout=nchw64 residual=true",

@@ -116,6 +116,30 @@ TEST(Generator, ARejectionSaysWhy) {
   EXPECT_THAT(refusal([&] { lower(gemm, large, target("a10")); }), HasSubstr("needs 144 KiB"));
 }
 
+TEST(Generator, Fp8NamesTheGpusThatItNeeds) {
+  const Problem gemm = problem("gemm type=e4m3 m=64 n=64 k=64");
+  EXPECT_THAT(refusal([&] { rank(gemm, target("a10")); }),
+              HasSubstr("type=e4m3 needs sm_89 or later, but NVIDIA A10 is sm_86"));
+  EXPECT_THAT(reject(gemm, config("*", gemm, target("l4")), target("a10")), Optional(HasSubstr("not multiply e4m3")));
+}
+
+TEST(Generator, SumsAreInF16OnlyWhereThatIsAskedFor) {
+  const Target gpu = target("rtx4090");
+  for (const bool asked : {false, true}) {
+    for (const Candidate& each :
+         rank(Gemm{.m = 512, .n = 512, .k = 512, .math = asked ? Math::f16 : Math::native}, gpu))
+      EXPECT_EQ(name_of(each.config).contains("_f16"), asked) << name_of(each.config);
+  }
+}
+
+TEST(Generator, FfmaKeepsEveryOperatorOffTheTensorCores) {
+  for (const char* words : {"gemm m=512 n=512 k=512", "conv2d n=8 h=28 w=28 c=64 k=64 filter=3",
+                            "sparse_conv c=32 k=32 filter=3 rows=999 neighbours=5"}) {
+    for (const Candidate& each : rank(problem(std::string(words) + " type=f32 math=ffma"), target("h100")))
+      EXPECT_THAT(name_of(each.config), testing::StartsWith("warp-ffma-"));
+  }
+}
+
 // A file may hold anything. Each number is replaced in turn, and the result must be rejected or lowered.
 TEST(Generator, WildConfigsAreRejected) {
   const Problem gemm = problem("gemm type=f16 m=200 n=200 k=2000");

@@ -91,6 +91,39 @@ TEST_F(Kernels, EveryWarpgroupTile) {
   expect_right(batches);
 }
 
+TEST_F(Kernels, Fp8) {
+  if (!gpu().device.has().fp8) GTEST_SKIP() << "needs sm_89";
+  std::vector<Batch> batches;
+  for (const char* words : {"m=520 n=776 k=1104 batch=24 trans_b=true epilogue=acc*row(a,f32)*col(b,f32)",
+                            "m=40 n=528 k=4112 out=f16 epilogue=acc*row(a)*scalar(b)+full(c)",
+                            "m=517 n=523 k=1171 batch=20 trans_b=true out=f32 bias=true"}) {
+    batches.push_back(every_tile(std::string("gemm type=e4m3 ") + words, "*"));
+  }
+  for (int i = 0; i < 40 / shares_; ++i) {
+    const Problem plain = random_fp8_gemm(random_, i % 4 == 0 ? 1500 : 400);
+    const Problem drawn = i % 2 == 0 ? with_random_expression(random_, plain, 2 + i % 11) : plain;
+    batches.push_back({drawn, {config("*", drawn, gpu()), random_config(random_, drawn, gpu())}});
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, SumsInF16) {
+  std::vector<Batch> batches{every_tile("gemm type=f16 math=f16 m=264 n=520 k=840 bias=true", "warp-*"),
+                             every_tile("gemm type=f16 math=f16 m=65 n=72 k=200000 trans_b=true", "warp-*async?")};
+  for (int i = 0; i < 20 / shares_; ++i) {
+    const Problem drawn = random_gemm_in_f16(random_, 400);
+    batches.push_back({drawn, {config("warp-*", drawn, gpu()), random_config(random_, drawn, gpu())}});
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, UnpackedU4) {
+  if (gpu().device.has().int4_mma) GTEST_SKIP() << "needs sm_90";
+  expect_right(
+      {every_tile("conv2d type=u4 n=2 h=13 w=11 c=192 k=320 filter=3 pad=1 layout=nchw64", "warp-mma_m16n8k32-*"),
+       every_tile("conv2d type=u4 n=2 h=17 w=15 c=21 k=75 filter=3 stride=2 out=s32", "warp-mma_m16n8k32-*")});
+}
+
 TEST_F(Kernels, EveryConvolutionTile) {
   std::vector<Batch> batches;
   // Native u4 and the tiles of other libraries are for older GPUs, but run on any.

@@ -244,6 +244,23 @@ Problem random_gemm(std::mt19937& random, int largest) {
   return with_random_epilogue(gemm, dice);
 }
 
+Problem random_fp8_gemm(std::mt19937& random, int largest) {
+  const Dice dice{random};
+  Gemm gemm = std::get<Gemm>(random_gemm(random, largest));
+  gemm.type = Type::e4m3;
+  gemm.math = Math::native;
+  gemm.out = dice.one_of({Type::f16, Type::bf16, Type::f32});
+  return with_random_epilogue(gemm, dice);
+}
+
+Problem random_gemm_in_f16(std::mt19937& random, int largest) {
+  Gemm gemm = std::get<Gemm>(random_fp8_gemm(random, largest));
+  gemm.type = Type::f16;
+  gemm.math = Math::f16;
+  gemm.out = gemm.out.value_or(Type::f16);
+  return canonical(gemm);
+}
+
 Problem with_random_expression(std::mt19937& random, const Problem& problem, int size) {
   Problem result = without_epilogue(problem);
   if (epilogue_of(result).out == Type::s32) std::visit([](auto& each) { each.out = Type::f32; }, result);

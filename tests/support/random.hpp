@@ -10,6 +10,12 @@ namespace tilewright::test {
 /// Any type, layout, strides, alignment and epilogue, with extents up to `largest`.
 Problem random_gemm(std::mt19937& random, int largest);
 
+/// The same with fp8 inputs, which need sm_89.
+Problem random_fp8_gemm(std::mt19937& random, int largest);
+
+/// The same with `math=f16`.
+Problem random_gemm_in_f16(std::mt19937& random, int largest);
+
 /// The same for a convolution, with images up to `largest` pixels a side and four times as many channels.
 Problem random_conv(std::mt19937& random, int largest);
 

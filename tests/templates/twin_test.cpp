@@ -91,6 +91,40 @@ TEST_P(TwinRandom, ExtremeConvolutionsAreRight) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, TwinRandom, testing::Range(0, is_thorough() ? 12 : 2));
 
+TEST(Twin, RandomFp8GemmsAreRight) {
+  const std::array gpus{small_h100(), target("l4"), target("h100")};
+  std::mt19937 random(1);
+  for (int i = 0; i < (is_thorough() ? 60 : 6); ++i) {
+    const Target& gpu = gpus.at(i % gpus.size());
+    const Problem plain = random_fp8_gemm(random, 100);
+    const Problem drawn = i % 2 == 0 ? with_random_expression(random, plain, 2 + i % 7) : plain;
+    expect_right(drawn, random_config(random, drawn, gpu), gpu);
+  }
+}
+
+TEST(Twin, RandomGemmsInF16AreRight) {
+  const std::array gpus{target("rtx3090"), target("t4")};
+  std::mt19937 random(1);
+  for (int i = 0; i < (is_thorough() ? 30 : 3); ++i) {
+    const Target& gpu = gpus.at(i % gpus.size());
+    const Problem drawn = random_gemm_in_f16(random, 100);
+    expect_right(drawn, random_config(random, drawn, gpu), gpu);
+  }
+}
+
+TEST(Twin, U4IsUnpackedWhereItsInstructionIsEmulated) {
+  const Target b200 = target("b200");
+  for (const char* words : {"n=2 h=7 w=6 c=128 k=64 filter=3 pad=1 layout=nchw64 bias=true residual=true",
+                            "n=1 h=9 w=8 c=21 k=19 filter=3 stride=2 out=s32"}) {
+    const Problem conv = problem(std::string("conv2d type=u4 ") + words);
+    const Config chosen = config("*", conv, b200);
+    EXPECT_THAT(name_of(chosen), HasSubstr("mma_m16n8k32"));
+    expect_right(conv, chosen, b200);
+    EXPECT_EQ(reject(conv, chosen, target("h100")), std::nullopt);
+    EXPECT_THAT(reject(conv, chosen, target("a100")), testing::Optional(HasSubstr("does not multiply u4 on sm_80")));
+  }
+}
+
 TEST(Twin, SmallCasesOfTheProjectAreRight) {
   int checked = 0;
   for (const NamedProblem& each : read_workload(source_folder / "workloads/gemm-cases.json")) {
@@ -162,6 +196,17 @@ TEST(Testbed, FindsLoweredPrecision) {
   const Problem rounded = problem("gemm type=f32 m=16 n=16 k=256 math=tf32");
   EXPECT_THAT(fault_of(exact, lower(rounded, config("warp-mma_tf32*", rounded, target("a100")), target("a100"))),
               HasSubstr("are wrong"));
+}
+
+TEST(Testbed, AllowsSumsInF16OnlyWhereTheProblemDoes) {
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 m=8 n=8 k=4096", "gemm type=f16 math=f16 m=8 n=8 k=4096"),
+              HasSubstr("are wrong"));
+  EXPECT_THAT(fault_of_mismatch("gemm type=f16 math=f16 m=8 n=8 k=4097 lda=4104",
+                                "gemm type=f16 math=f16 m=8 n=8 k=4096 lda=4104"),
+              HasSubstr("are wrong"));
+  // Some of these sums pass 512, and are rounded.
+  const std::string deep = "gemm type=f16 math=f16 m=8 n=8 k=200000";
+  EXPECT_EQ(fault_of_mismatch(deep, deep), "");
 }
 
 TEST(Twin, FindsAReadPastAnOperand) {

@@ -83,7 +83,8 @@ TEST(Workload, FilesAndInlineProblemsMix) {
 TEST(Workload, EveryProblemOfTheProjectHasAKernelForOldAndNewGpus) {
   for (const auto& file : std::filesystem::directory_iterator(source_folder / "workloads")) {
     for (const NamedProblem& each : read_workload(file.path())) {
-      for (const char* gpu : {"t4", "h100"}) EXPECT_NO_THROW(rank(each.problem, target(gpu))) << each.name;
+      const char* oldest = is_fp8(epilogue_of(each.problem).input) ? "l4" : "t4";
+      for (const char* gpu : {oldest, "h100"}) EXPECT_NO_THROW(rank(each.problem, target(gpu))) << each.name;
     }
   }
 }

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 std::string twin_headers() {
   std::string text = embedded_templates().hash;
-  for (const char* name : {"threads.hpp", "builtins.hpp", "templates/ptx/core.cuh", "templates/ptx/mma.cuh",
+  for (const char* name : {"threads.hpp", "builtins.hpp", "fp8.hpp", "templates/ptx/core.cuh", "templates/ptx/mma.cuh",
                            "templates/ptx/hopper.cuh", "templates/ptx/wgmma.cuh"}) {
     text += read_file(test::source_folder / "tests/twin" / name, SIZE_MAX);
   }

@@ -29,7 +29,7 @@ TEST(TwinRules, AStageMustNotRefillWhileWgmmaReadsIt) {
 }
 
 TEST(TwinRules, WgmmaLandsOnlyAtItsWait) {
-  EXPECT_THAT(complaint_about("#define wait_for_all_wgmma()"), HasSubstr("before a wgmma has finished"));
+  EXPECT_THAT(complaint_about("#define wait_for_all_wgmma(...)"), HasSubstr("before a wgmma has finished"));
 }
 
 TEST(TwinRules, ABlockMustOutliveItsTmaStores) {

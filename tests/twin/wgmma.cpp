@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "tests/twin/fp8.hpp"
 #include "tests/twin/state.hpp"
 
 namespace twin {
@@ -13,7 +14,7 @@ namespace {
 constexpr int warp_rows = 16;
 constexpr int depth_bytes = 32;
 
-enum class Element { f16, bf16, tf32, s8, u8 };
+enum class Element { f16, bf16, tf32, e4m3, s8, u8 };
 
 struct Instruction {
   int width;
@@ -22,18 +23,16 @@ struct Instruction {
 };
 
 Element element_named(std::string_view name) {
-  static const std::map<std::string_view, Element> elements{{"f16", Element::f16},
-                                                            {"bf16", Element::bf16},
-                                                            {"tf32", Element::tf32},
-                                                            {"s8", Element::s8},
-                                                            {"u8", Element::u8}};
+  static const std::map<std::string_view, Element> elements{{"f16", Element::f16},   {"bf16", Element::bf16},
+                                                            {"tf32", Element::tf32}, {"e4m3", Element::e4m3},
+                                                            {"s8", Element::s8},     {"u8", Element::u8}};
   return elements.at(name);
 }
 
 bool is_integer(Element element) { return element == Element::s8 || element == Element::u8; }
 
 int size_of(Element element) {
-  if (is_integer(element)) return 1;
+  if (is_integer(element) || element == Element::e4m3) return 1;
   return element == Element::tf32 ? 4 : 2;
 }
 
@@ -61,6 +60,7 @@ float value_of(Element element, const unsigned char* bytes) {
     case Element::f16: return float(std::bit_cast<_Float16>(std::uint16_t(bits)));
     case Element::bf16: return std::bit_cast<float>(bits << 16);
     case Element::tf32: return std::bit_cast<float>(bits & ~0x1fffU);
+    case Element::e4m3: return from_e4m3(bits);
     case Element::s8: return std::int8_t(bits);
     case Element::u8: return float(bits);
   }
@@ -141,6 +141,7 @@ void execute(const std::array<Wgmma, warp_threads>& lanes) {
       } else {
         float& sum = static_cast<float*>(accumulators)[index];
         sum = (first.add ? sum : 0) + products[col];
+        if (instruction.x == Element::e4m3) sum = truncated_fp8_sum(sum);
       }
     }
   }

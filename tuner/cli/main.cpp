@@ -11,8 +11,8 @@ constexpr int work_failed = 1;
 constexpr int bad_input = 2;
 
 constexpr const char* examples = R"(A WORKLOAD is a JSON file, {"problems": [...]}, or one problem written out:
-  gemm type=f16|bf16|f32|s8 m=M n=N k=K [batch=B] [trans_a=true] [trans_b=true] [out=TYPE]
-       [math=tf32] [bias=true] [residual=true] [activation=relu|relu6|gelu|silu]
+  gemm type=f16|bf16|f32|s8|e4m3 m=M n=N k=K [batch=B] [trans_a=true] [trans_b=true] [out=TYPE]
+       [math=tf32|ffma|f16] [bias=true] [residual=true] [activation=relu|relu6|gelu|silu]
        [lda= ldb= ldc= stride_a= stride_b= stride_c=] [align=BYTES] [intermediate=true]
        [epilogue='EXPRESSION'], such as 'hardswish(acc * row(scale, f32) + col(shift))'
   conv2d type=f16|bf16|f32|s8|u8|u4 n=N h=H w=W c=C k=K filter=R[,S] [stride=] [dilation=]

@@ -22,6 +22,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def call(op: str, run: Callable[..., Tensor], arguments: dict[str, Any]) -> Tensor:
     """`run` takes the arguments in their order."""
+    if any(isinstance(each, Tensor) and each.dtype == torch.float8_e4m3fn for each in arguments.values()):
+        return run(*arguments.values())  # Its bias and residual are bfloat16 in any case.
     dtype = torch.get_autocast_dtype(_device.TYPE)
     cast = {name: value if name == "residual" else _cast(value, dtype) for name, value in arguments.items()}
     residual: Any = arguments.get("residual")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tilewright._core import Plan, gemm_of
 from tilewright._strides import dense_strides
-from tilewright.problems import Gemm
+from tilewright.problems import Gemm, Type
 from tilewright.torch import _device
 from tilewright.torch._operands import (
     TYPES,
@@ -27,7 +27,9 @@ from tilewright.torch._operands import (
     math_of,
 )
 
-_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.int8)
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn, torch.int8)
+_TYPES: dict[torch.dtype, Type] = {**TYPES, torch.float8_e4m3fn: "e4m3"}
+_WIDER_RESULTS = {torch.int8: torch.int32, torch.float8_e4m3fn: torch.bfloat16}
 
 
 def _broadcast(left: Sequence[int], right: Sequence[int]) -> torch.Size | None:
@@ -51,7 +53,7 @@ def _result(
     if not left or not is_matrix or known(left[-1] != right[-2:][0]) or batch is None:
         raise ValueError(f"{op}: cannot multiply {names[0]} of {list(a.shape)} by {names[1]} of {list(b.shape)}")
     shape = (*batch, *left[-2:-1], *right[1:][-1:])
-    dtype = torch.int32 if a.dtype == torch.int8 else a.dtype
+    dtype = _WIDER_RESULTS.get(a.dtype, a.dtype)
     check_like(op, "bias", bias, dtype, a.device, shape[-1:])
     check_like(op, "residual", residual, dtype, a.device, shape)
     return shape, dtype
@@ -88,7 +90,7 @@ def arrange(a: Kind, b: Kind, transposed: bool) -> tuple[Gemm, tuple[int, ...] |
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     pairs = itertools.product(_forms(a, batch, 0, False), _forms(b, batch, 1, transposed))
     for left, right in sorted(pairs, key=lambda pair: pair[0].cost + pair[1].cost):
-        if gemm := gemm_of((TYPES[a.dtype], left.shape, left.strides), (TYPES[a.dtype], right.shape, right.strides)):
+        if gemm := gemm_of((_TYPES[a.dtype], left.shape, left.strides), (_TYPES[a.dtype], right.shape, right.strides)):
             break
     assert gemm, "dense copies always serve"
     return gemm, left.copy, right.copy

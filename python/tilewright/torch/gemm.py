@@ -14,7 +14,10 @@ from tilewright.torch._operands import known
 
 
 def matmul(a: Tensor, b: Tensor, *, tf32: bool = False) -> Tensor:
-    """Like `torch.matmul`. int8 inputs give int32. float32 is multiplied in full precision unless `tf32`."""
+    """Like `torch.matmul`. int8 inputs give int32, and float8_e4m3fn ones bfloat16.
+
+    float32 is multiplied in full precision unless `tf32`.
+    """
     return _matmul.call((a, b), tf32)
 
 
@@ -60,7 +63,8 @@ def _remember_matmul(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    a, b = ctx.saved_tensors
+    # Only float8 operands differ from their result, whose dtype holds them exactly.
+    a, b = (None if each is None else each.to(gradient.dtype) for each in ctx.saved_tensors)
     shape_a, shape_b = matrices = ctx.shapes
     if len(shape_b) == 1:
         gradient, b, shape_b = gradient.unsqueeze(-1), None if b is None else b.unsqueeze(-1), (*shape_b, 1)
@@ -96,7 +100,7 @@ def _before_activation(ctx: Any, saved: tuple[Tensor, ...], gradient: Tensor) ->
 
 def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors  # Checkpointing gives them only once.
-    x, weight = saved[:2]
+    x, weight = (each.to(gradient.dtype) for each in saved[:2])
     needed = ctx.needs_input_grad
     gradient = _before_activation(ctx, saved, gradient)
     return (

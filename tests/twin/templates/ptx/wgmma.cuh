@@ -24,6 +24,6 @@ using twin::commit_wgmma_group;
 
 inline void begin_wgmma_group() {}
 inline void wait_for_older_wgmma() { twin::wait_for_wgmma(1); }
-inline void wait_for_all_wgmma() { twin::wait_for_wgmma(0); }
+inline void wait_for_all_wgmma(u32 /*nth*/ = 0) { twin::wait_for_wgmma(0); }
 
 }  // namespace tilewright
