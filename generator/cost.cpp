@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+
+#include "templates/spec/slices.cuh"
 #include <initializer_list>
 
 namespace tilewright {
@@ -34,6 +36,12 @@ double tensor_products_per_cycle(const Device& device, Type type) {
 }
 
 double scalar_products_per_cycle(const Device& device) { return device.rates().f32; }
+
+double sliced_slab_cycles(int width, int steps, const Device& device) {
+  constexpr int slicing_instructions = 32;  // Of one step. Like those that promote, each takes about two cycles.
+  const double step_cycles = slice_passes * std::max(width / 2.0, 16 + width / 4.0) + 2 * slicing_instructions;
+  return device.costs.group_cycles + steps * step_cycles + width;
+}
 
 double store_cycles(const StoreSpec& store, int teams, const Device& device) {
   const CostConstants& costs = device.costs;

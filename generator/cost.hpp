@@ -53,6 +53,9 @@ double usable_sms(int cluster_blocks, const Device& device);
 double tensor_products_per_cycle(const Device& device, Type type);
 double scalar_products_per_cycle(const Device& device);
 
+/// What a warpgroup needs by itself to slice some steps of a slab, multiply them, and promote the sums.
+double sliced_slab_cycles(int width, int steps, const Device& device);
+
 /// For `teams` teams that each store such a tile at the same time.
 double store_cycles(const StoreSpec& store, int teams, const Device& device);
 

@@ -31,12 +31,12 @@ TW_FIELDS(PrefetchSizes, a_bytes, b_bytes)
 TW_FIELDS(GemmShape, m, n, k, a, b, c, order, prefetch)
 
 TW_FIELDS(Axis, size, filter, stride, dilation, pad, outputs)
-TW_FIELDS(GeometryBasis, type, layout, y, x, c, k, stated_groups, groups, depthwise, pointer_align_bytes)
+TW_FIELDS(GeometryBasis, type, layout, y, x, c, k, stated_groups, groups, depthwise, sliced, pointer_align_bytes)
 TW_FIELDS(ConvShape, rows, pixels, row_blocks, prefetch_input_bytes, prefetch_residual_bytes, prefetch_weight_bytes)
 
 TW_FIELDS(FilterAxis, size, stride, pad)
 TW_FIELDS(SparseFilter, axes, x, y, z)
-TW_FIELDS(SparseBasis, type, volume, c, k, k_major_weights, pointer_align_bytes)
+TW_FIELDS(SparseBasis, type, volume, c, k, k_major_weights, sliced, pointer_align_bytes)
 
 /// As a kernel spells it.
 std::string type_name(const std::type_info& type);

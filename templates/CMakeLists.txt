@@ -5,6 +5,7 @@ set(templates
   conv/output.cuh
   conv/pack.cuh
   conv/pixel_patch.cuh
+  conv/plain_sum.cuh
   conv/raw_patch.cuh
   conv/warp.cuh
   conv/warpgroup.cuh
@@ -33,6 +34,7 @@ set(templates
   parts/fragment.cuh
   parts/prefetch.cuh
   parts/shared_tile.cuh
+  parts/slices.cuh
   parts/staging.cuh
   parts/vector.cuh
   ptx/core.cuh
@@ -55,6 +57,7 @@ set(templates
   spec/map.cuh
   spec/pack.cuh
   spec/patch.cuh
+  spec/slices.cuh
   spec/sparse.cuh
   spec/tile_order.cuh
   spec/warp.cuh
@@ -67,6 +70,7 @@ set(templates
   warpgroup/cluster_reduction.cuh
   warpgroup/descriptor.cuh
   warpgroup/pipeline.cuh
+  warpgroup/sliced_products.cuh
   warpgroup/warp_specialization.cuh
 )
 list(TRANSFORM templates PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")

@@ -119,9 +119,9 @@ std::optional<Recipe> ConvOperator::packing(const Conv2d& conv, WeightLayout lay
        .type = traits_of(conv.type).weights,
        .shape = unpacked_shape(conv, layout),
        .packed_bytes = geometry.packed_weights_bytes,
-       .layout = fmt::format("conv2d {}: {} {} {} {} {} {} {} {} {}", layout_number, name_of(conv.type), conv.c, conv.k,
+       .layout = fmt::format("conv2d {}: {} {} {} {} {} {} {} {} {}{}", layout_number, name_of(conv.type), conv.c, conv.k,
                              conv.filter.h, conv.filter.w, conv.groups, geometry.groups, geometry.depthwise,
-                             geometry.merges_taps)});
+                             geometry.merges_taps, geometry.sliced ? " sliced" : "")});
 }
 
 }  // namespace tilewright

@@ -113,6 +113,7 @@ Geometry geometry_of(const Conv2d& conv) {
         int(size),          int(conv.filter.*along), int(stride), int(conv.dilation.*along), int(conv.pad.front.*along),
         int(outputs.*along)};
   };
+  const i64 depth = conv.filter.h * conv.filter.w * (conv.c / conv.groups);
   return Geometry({.type = conv.type,
                    .layout = conv.layout,
                    .y = axis(conv.h, &Pair::h),
@@ -122,6 +123,7 @@ Geometry geometry_of(const Conv2d& conv) {
                    .stated_groups = int(conv.groups),
                    .groups = fused_groups(conv),
                    .depthwise = is_depthwise(conv),
+                   .sliced = !is_depthwise(conv) && allows_slices(conv.type, conv.math, depth),
                    .pointer_align_bytes = std::max(conv.align, bytes_of(conv.type))});
 }
 

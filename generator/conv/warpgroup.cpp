@@ -65,7 +65,7 @@ Rejection reject_geometry(const ConvCase& in) {
   const Geometry& g = in.geometry;
   if (!in.device.has().wgmma) return "needs sm_90";
   if (g.depthwise) return "is not for depthwise convolution";
-  if (g.type == Type::f32 && in.conv.math != Math::tf32) return "would lower f32 to tf32";
+  if (g.type == Type::f32 && in.conv.math != Math::tf32 && !g.sliced) return "would be less exact than FFMA";
   if (!windows_rise(g)) return "needs windows that move forward, which this much padding prevents";
   if (g.merges_taps) {
     if (widening_of(g.type) > 1 || g.depth_bytes > max_taps * wgmma_step_bytes) return "cannot merge these taps";
@@ -102,10 +102,10 @@ i64 block_count(const PatchSpec& spec, const ConvCase& in) {
 
 TensorMapRecipe weights_of(const PatchSpec& spec, const OperandList& operands) {
   const Geometry& g = spec.g;
-  const i64 offset_bytes = g.has_widened ? g.widened_offset : g.matrix_offset;
-  return weight_tensor_map({find_address(operands, Operand::weights, offset_bytes).value(), g.packed_cols,
+  const i64 offset_bytes = g.has_widened || g.sliced ? g.widened_offset : g.matrix_offset;
+  return weight_tensor_map({find_address(operands, Operand::weights, offset_bytes).value(), i64{g.weight_planes} * g.packed_cols,
                             i64{g.depth_bytes} * spec.widening},
-                           spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes), g.type == Type::f32);
+                           spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes), g.type == Type::f32 && !g.sliced);
 }
 
 /// See load_im2col(). Unless the patch gathers, an image is one long row. A load picks its block of channels as it
@@ -174,6 +174,7 @@ Rejection ConvWarpgroup::reject(const PatchConfig& kernel, const ConvCase& in) {
   if (spec.teams > 1 && !spec.resident) return "needs resident weights for its teams";
   if (spec.tap_groups > max_tap_groups || spec.taps * spec.tap_steps * spec.slabs > max_chunk_instructions)
     return "would take too long to compile";
+  if (g.sliced && spec.tap_steps > max_sliced_steps) return "would promote its sums too seldom";
   if (!spec.fits_registers) return "needs more registers than a consumer has";
   if (Rejection reason = reject_long_code(in.epilogue, spec.slabs * spec.tile_n / 2)) return reason;
   if (block_count(spec, in) > INT32_MAX) return "needs 2^31 blocks or more";
@@ -192,7 +193,8 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
   const double slab_steps = spec.tile_m / double(slab_rows) * spec.chunks * spec.taps * spec.tap_steps;
   // Each group of merged taps works out its padding anew.
   const double raw_cycles = spec.g.merges_taps ? costs.patch_raw_cycles * (1 + 1.0 / spec.group_taps) : 0;
-  const double math = slab_steps * (std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) +
+  const int passes = spec.g.sliced ? slice_passes : 1;
+  const double math = slab_steps * (passes * std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) +
                                     costs.patch_step_cycles + raw_cycles);
   const double instructions = (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) +
                               (spec.staged ? 4 : 0) + spec.epilogue.expression.instructions;
@@ -200,11 +202,13 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
                        (spec.keeps_columns ? 1 : costs.patch_column_factor) /
                        std::min(spec.cluster_parts, spec.store.pieces);
   const double patch_bytes = double(spec.chunks) * spec.patch.bytes;
-  const double weight_bytes = double(spec.chunks) * spec.taps * spec.tap_bytes;
+  const double weight_bytes = double(spec.chunks) * spec.tap_groups * spec.weight_stage_bytes;
   const double copies = spec.tma ? 0
                                  : patch_bytes / (spec.g.merges_taps ? vector_bytes : spec.g.align_bytes) /
                                        spec.patch.threads * costs.patch_copy_cycles;
-  const double alone = blend({math, spec.chunks * spec.tap_groups * costs.patch_group_cycles, copies}, device) +
+  const double group_cycles =
+      spec.g.sliced ? spec.slabs * sliced_slab_cycles(spec.tile_n, spec.group_taps * spec.tap_steps, device) : costs.patch_group_cycles;
+  const double alone = blend({math, spec.chunks * spec.tap_groups * group_cycles, copies}, device) +
                        store / spec.warpgroups * costs.patch_store_cycles;
 
   const double waits = std::max(double(spec.chunks) / spec.patch_stages,
@@ -253,7 +257,7 @@ Launch ConvWarpgroup::launch(const PatchConfig& kernel, const ConvCase& in) {
   return launch_of(in, {.entry = "conv_warpgroup",
                         .header = "conv/warpgroup.cuh",
                         .spec = constant<PatchConfig, PatchBasis>("spec", spec),
-                        .definitions = wgmma_definition(in.conv.type, spec.tile_n, std::nullopt, true) +
+                        .definitions = wgmma_definition(spec.g.sliced ? Type::bf16 : in.conv.type, spec.tile_n, std::nullopt, true) +
                                        "using Multiplier = WarpgroupConv<Kernel, Wgmma>;\n",
                         .call = "Multiplier(parameters, shape, tensor_maps).run();",
                         .blocks = block_count(spec, in),

@@ -117,6 +117,7 @@ SparseGeometry geometry_of(const SparseConv& conv) {
                          .c = int(conv.c),
                          .k = int(conv.k),
                          .k_major_weights = conv.type != Type::f32 || conv.math == Math::tf32,
+                         .sliced = allows_slices(conv.type, conv.math, filter_of(conv).volume() * conv.c),
                          .pointer_align_bytes = std::max(conv.align, bytes_of(conv.type))});
 }
 

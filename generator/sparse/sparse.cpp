@@ -44,7 +44,7 @@ SparseCase::SparseCase(const SparseConv& problem, const Config& config, const Ta
       geometry(geometry_of(conv)),
       epilogue(epilogue_spec(conv)),
       map(estimate_map(SparseOperator::key(conv))),
-      read_bytes(map.input_rows * geometry.row_bytes + double(geometry.packed_weights_bytes)),
+      read_bytes(map.input_rows * geometry.row_bytes + double(geometry.matrix_bytes)),
       written_bytes(map.rows * geometry.k * bytes_of(epilogue.out)) {
   read_bytes += written_bytes * outputs_read(epilogue);
 }
@@ -87,9 +87,9 @@ std::optional<Recipe> SparseOperator::packing(const SparseConv& conv, WeightLayo
        .type = conv.type,
        .shape = unpacked_shape(conv, layout),
        .packed_bytes = geometry.packed_weights_bytes,
-       .layout = fmt::format("sparse_conv {}: {} {} {} {} {} {} {} {}", layout_number, name_of(conv.type), conv.c,
+       .layout = fmt::format("sparse_conv {}: {} {} {} {} {} {} {} {}{}", layout_number, name_of(conv.type), conv.c,
                              conv.k, filter.x.size, filter.y.size, filter.z.size, conv.math == Math::tf32,
-                             geometry.k_major_weights)});
+                             geometry.k_major_weights, geometry.sliced ? " sliced" : "")});
 }
 
 }  // namespace tilewright

@@ -49,20 +49,21 @@ double stage_cycles(const GatherSpec& spec, const SparseCase& in, double sharing
   const SparseGeometry& g = spec.geometry;
   const double live = std::max(map.live_offsets(spec.tile_m), 1.0);
   const double worked = spec.skips ? std::max(map.live_offsets(spec.consumer_rows), 1.0) / live : 1;
-  const double slab_cycles = spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
-  const double weight_rows = spec.tile_n * (spec.whole_stages ? 1 : spec.few_weights ? 0.5 : 2);
+  const double slab_cycles = (g.sliced ? slice_passes : 1) * spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
+  const double alone_cycles = g.sliced ? sliced_slab_cycles(spec.tile_n, spec.sliced_steps, in.device) * spec.steps / spec.sliced_steps * worked : slab_cycles;
+  const double weight_rows = g.weight_planes * spec.tile_n * (spec.whole_stages ? 1 : spec.few_weights ? 0.5 : 2);
   const double requests = spec.tile_m * map.live_offsets(0) / live *
                               (spec.whole_stages ? 1 : 0.5 + double(wgmma_stage_bytes) / g.offset_bytes) +
                           weight_rows * costs.gather_weight_share;
   const double copies =
       (spec.tile_m * (spec.async ? double(vector_bytes) / g.align_bytes : costs.gather_staged_factor) +
-       (spec.whole_stages ? 0 : spec.tile_n)) *
+       (spec.whole_stages ? 0 : g.weight_planes * spec.tile_n)) *
       spec.stage_vectors / warpgroup_threads;
   return blend(
       {sharing * slab_cycles * spec.tile_m / slab_rows * costs.gather_math_factor,
        sharing * requests * costs.gather_request_cycles,
        (costs.gather_stage_cycles + copies * costs.gather_copy_cycles) / spec.producers,
-       costs.gather_multiply_cycles + slab_cycles * spec.slabs, costs.gather_latency_cycles / (spec.stages - 1)},
+       costs.gather_multiply_cycles + alone_cycles * spec.slabs, costs.gather_latency_cycles / (spec.stages - 1)},
       in.device);
 }
 
@@ -94,7 +95,7 @@ Rejection SparseWarpgroup::reject(const GatherConfig& kernel, const SparseCase& 
   if (std::ranges::count(gather_tiles, rows) == 0 || std::ranges::count(widths, kernel.tile.n) == 0)
     return "is not one of this version's tiles";
   if (!in.device.has().wgmma) return "needs sm_90";
-  if (!in.geometry.k_major_weights) return "would round f32 to tf32";
+  if (!in.geometry.k_major_weights && !in.geometry.sliced) return "would be less exact than FFMA";
   if (in.split_k < 1 || in.split_k > std::min(max_cluster_blocks, in.geometry.volume))
     return "needs 1 to 8 parts, with an offset for each";
   if (in.split_k > 1 && kernel.tile.n % 16 != 0) return "needs a multiple of 16 columns to split";
@@ -137,13 +138,13 @@ Launch SparseWarpgroup::launch(const GatherConfig& kernel, const SparseCase& in)
   // The parts of a split are never persistent.
   const int blocks = spec.cluster_parts > 1 ? 1 : row_blocks(spec, in.device);
   const int jobs = spec.cluster_parts > 1 ? 1 : spec.max_jobs;
-  const PackedMatrix weights{find_address(operands_of(in.conv), Operand::weights).value(), in.geometry.packed_rows,
-                             in.geometry.depth_bytes};
+  const SparseGeometry& g = in.geometry;
+  const PackedMatrix weights{find_address(operands_of(in.conv), Operand::weights, g.planes_offset).value(), i64{g.weight_planes} * g.packed_cols, g.depth_bytes};
   return launch_of(in,
                    {.entry = "sparse_warpgroup",
                     .header = "sparse/warpgroup.cuh",
                     .spec = constant<GatherConfig, GatherBasis>("spec", spec),
-                    .definitions = wgmma_definition(in.geometry.type, spec.tile_n,
+                    .definitions = wgmma_definition(g.sliced ? Type::bf16 : g.type, spec.tile_n,
                                                     spec.loads_fragments ? std::nullopt : std::optional(true), true),
                     .call = "WarpgroupSparse<Kernel, Wgmma>(parameters, tensor_maps).run();",
                     .blocks = blocks * spec.col_tiles * spec.cluster_parts,

@@ -1,7 +1,7 @@
 // Packs a convolution's weights, a block per output channel. Geometry describes the result.
 #pragma once
 
-#include "templates/ptx/core.cuh"
+#include "templates/parts/slices.cuh"
 #include "templates/spec/conv.cuh"
 #include "templates/spec/pack.cuh"
 
@@ -42,6 +42,11 @@ TW_DEVICE int pack_unit(const PackParameters& parameters, int col, int unit) {
     const u64 widened = parameters.to + g.widened_offset + 2 * row + byte / 32 * 64 + byte % 32;
     store_global(widened, Bits<1>{u32(16 * even)});
     store_global(widened + 32, Bits<1>{u32(odd)});
+  }
+#pragma unroll
+  for (int plane = 0; plane < slice_planes && g.sliced; ++plane) {
+    store_global(parameters.to + g.widened_offset + plane * g.matrix_bytes + row + byte,
+                 Bits<4>{sliced_for_plane(u32(even), plane)});
   }
   return is_float(g.type) ? 0 : even + odd;
 }

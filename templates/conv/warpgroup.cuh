@@ -16,11 +16,13 @@
 #include "templates/conv/box_patch.cuh"
 #include "templates/conv/output.cuh"
 #include "templates/conv/pixel_patch.cuh"
+#include "templates/conv/plain_sum.cuh"
 #include "templates/conv/raw_patch.cuh"
 #include "templates/warpgroup/accumulators.cuh"
 #include "templates/warpgroup/cluster_reduction.cuh"
 #include "templates/warpgroup/descriptor.cuh"
 #include "templates/warpgroup/pipeline.cuh"
+#include "templates/warpgroup/sliced_products.cuh"
 #include "templates/warpgroup/warp_specialization.cuh"
 
 namespace tilewright {
@@ -29,7 +31,8 @@ template <class K, class Wgmma>
 class WarpgroupConv {
   static constexpr PatchSpec spec = K::spec;
   static constexpr Type type = K::geometry.type;
-  static constexpr bool is_tf32 = type == Type::f32;  // TMA rounds the weights, and threads the input.
+  static constexpr bool sliced = K::geometry.sliced;
+  static constexpr bool is_tf32 = type == Type::f32 && !sliced;  // TMA rounds the weights, and threads the input.
   struct Store {
     static constexpr StoreSpec value = spec.store;
   };
@@ -37,6 +40,7 @@ class WarpgroupConv {
       WarpgroupAccumulators<Number<type>, spec.slabs, spec.tile_n, 1, false, spec.column_run, widened_shift(type)>;
   using PatchLoader = Either<K::geometry.merges_taps, RawLoader<K>, PixelLoader<K>>;
   using PatchReader = Either<K::geometry.merges_taps, RawReader<K>, PixelReader<K>>;
+  using Fragments = Vector[spec.group_taps * spec.slabs][spec.tap_steps];  // Of a group of taps.
   using WeightTile = SharedTile<spec.tile_n, spec.tap_row_bytes>;
   // Quantization is uploaded long before, like the weights; a float bias may be the previous kernel's work.
   static constexpr bool early_columns = spec.epilogue.rule == Rule::requantize;
@@ -81,8 +85,8 @@ class WarpgroupConv {
   static TW_DEVICE u32 patch(u32 team, u32 slot) {
     return shared_base() + spec.patches_offset + (team * spec.patch_stages + slot) * spec.patch.bytes;
   }
-  static TW_DEVICE u32 weights(u32 slot, int tap) {
-    return shared_base() + slot * spec.weight_stage_bytes + tap * spec.tap_bytes;
+  static TW_DEVICE u32 weights(u32 slot, int tap, int plane = 0) {
+    return shared_base() + slot * spec.weight_stage_bytes + (plane * spec.group_taps + tap) * spec.tap_bytes;
   }
   static TW_DEVICE ClusterReduction<Store, accumulator_type(type), spec.cluster_parts> cluster_reduction() {
     return {shared_base() + spec.receive_barrier_offset, part()};
@@ -114,6 +118,7 @@ class WarpgroupConv {
   /// Packed weights do not depend on the previous kernel, so they load while it still runs.
   TW_DEVICE void load_weights() const {
     constexpr int tap_pitch = spec.tap_pitch * spec.widening;
+    constexpr int plane_blocks = K::geometry.packed_cols / (4 * spec.column_run);
     const int column_block = int(group() * K::geometry.group_k + first_col()) / (4 * spec.column_run);
     const u32 end_row = spec.resident ? first_row(0) + 1 : shape_.rows;
     WeightPipeline pipeline = weight_pipeline();
@@ -129,10 +134,13 @@ class WarpgroupConv {
 #pragma unroll
         for (int byte = 0; byte < spec.group_taps * spec.tap_row_bytes; byte += WeightTile::pitch) {
           const int tap = byte / spec.tap_row_bytes;
-          load_permuted_box(weights(pipeline.slot(), tap) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
+#pragma unroll
+          for (int plane = 0; plane < K::geometry.weight_planes; ++plane) {
+          load_permuted_box(weights(pipeline.slot(), tap, plane) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
                             tensor_maps_,
                             (first_byte + tap * tap_pitch + byte % spec.tap_row_bytes) / (is_tf32 ? 4 : 1),
-                            column_block, pipeline.full_barrier());
+                            column_block + plane * plane_blocks, pipeline.full_barrier());
+          }
         }
       }
     }
@@ -190,6 +198,11 @@ class WarpgroupConv {
       output.prefetch(acc, origin(row + row_step()));
       multiply(acc, patches, pipeline, team, row, own_row);
       if constexpr (spec.cluster_parts > 1) cluster_reduction().add_up(acc, buffer);
+      if constexpr (sliced) {
+        redo_non_finite_sums(acc, [&](u32 down, u32 across) {
+          return plain_sum<K>(parameters_, shape_.rows, {group(), row + own_row + down, first_col() + across});
+        });
+      }
       output.finish(acc, origin(row), storers);
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a cluster for every tile.
     }
@@ -208,32 +221,42 @@ class WarpgroupConv {
     // Or ptxas would keep the descriptors of all resident weights in registers, from one tile to the next.
     const u32 hidden_zero = spec.resident ? (row >> 31) * vector_bytes : 0;
     u32 previous_slot = 0;
+    if constexpr (sliced) acc.clear();
 #pragma unroll spec.chunks_per_turn
     for (int chunk = 0; chunk < spec.chunks; ++chunk, patches.next()) {
       patches.wait_until_full();
 #pragma unroll
       for (int taps = 0; taps < spec.tap_groups; ++taps, pipeline.next()) {
         if (awaits_weights) pipeline.wait_until_full();  // After the loads below, this would queue behind them.
-        Vector fragments[spec.group_taps * spec.slabs][spec.tap_steps];
+        Fragments fragments;
 #pragma unroll
         for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
           rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
                                     taps * spec.group_taps + i / spec.slabs);
         }
         if constexpr (K::geometry.merges_taps) pad(fragments, rows, taps * spec.group_taps);
-        multiply_group(acc, fragments, weights(pipeline.slot(), 0) + hidden_zero, chunk > 0 || taps > 0);
-        if (taps == spec.tap_groups - 1) patches.release(patches.slot());
-        wait_for_older_wgmma();
-        if (!spec.resident && (chunk > 0 || taps > 0)) pipeline.release(previous_slot);
-        previous_slot = pipeline.slot();
+        const u32 stage = weights(pipeline.slot(), 0) + hidden_zero;
+        if constexpr (sliced) {
+          add_sliced_group(acc, fragments, stage, taps);
+          if (taps == spec.tap_groups - 1) patches.release(patches.slot());
+          if constexpr (!spec.resident) pipeline.release(pipeline.slot());
+        } else {
+          multiply_group(acc, fragments, stage, chunk > 0 || taps > 0);
+          if (taps == spec.tap_groups - 1) patches.release(patches.slot());
+          wait_for_older_wgmma();
+          if (!spec.resident && (chunk > 0 || taps > 0)) pipeline.release(previous_slot);
+          previous_slot = pipeline.slot();
+        }
       }
-      if constexpr (spec.drains_each_chunk) wait_for_all_wgmma();
+      if constexpr (spec.drains_each_chunk && !sliced) wait_for_all_wgmma();
     }
-    acc.template wait<Wgmma>();
-    if constexpr (!spec.resident) pipeline.release(previous_slot);
+    if constexpr (!sliced) {
+      acc.template wait<Wgmma>();
+      if constexpr (!spec.resident) pipeline.release(previous_slot);
+    }
   }
 
-  TW_DEVICE void pad(Vector (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps], const PatchReader* rows,
+  TW_DEVICE void pad(Fragments& fragments, const PatchReader* rows,
                      int first_tap) const {
 #pragma unroll
     for (int slab = 0; slab < spec.slabs; ++slab) {
@@ -245,8 +268,24 @@ class WarpgroupConv {
     }
   }
 
-  static TW_DEVICE void multiply_group(Accumulators& acc,
-                                       Vector (&fragments)[spec.group_taps * spec.slabs][spec.tap_steps], u32 stage,
+  static TW_DEVICE u64 weight_descriptor(u32 stage, int tap, int step) {
+    return descriptor<WeightTile, true>(stage, step) + tap * spec.tap_bytes / vector_bytes;
+  }
+
+  /// A stage holds the first plane of each tap, and then the second.
+  static TW_DEVICE void add_sliced_group(Accumulators& acc, const Fragments& fragments, u32 stage, int nth) {
+    const auto y = [&](int i, int plane) {
+      return weight_descriptor(stage, plane * spec.group_taps + i / spec.tap_steps, i % spec.tap_steps);
+    };
+#pragma unroll
+    for (int slab = 0; slab < spec.slabs; ++slab) {
+      const SlicedFragments<spec.group_taps * spec.tap_steps> x(
+          [&](int i) { return fragments[i / spec.tap_steps * spec.slabs + slab][i % spec.tap_steps]; });
+      x.template add_products<Wgmma>(acc.slabs[slab], y, nth * spec.slabs + slab);
+    }
+  }
+
+  static TW_DEVICE void multiply_group(Accumulators& acc, Fragments& fragments, u32 stage,
                                        bool add) {
 #pragma unroll
     for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
@@ -260,7 +299,7 @@ class WarpgroupConv {
       const int step = i / spec.slabs % spec.tap_steps;
       const int tap = i / spec.slabs / spec.tap_steps;
       Wgmma::multiply(acc.slabs[slab], fragments[tap * spec.slabs + slab][step],
-                      descriptor<WeightTile, true>(stage, step) + tap * spec.tap_bytes / vector_bytes,
+                      weight_descriptor(stage, tap, step),
                       add || i >= spec.slabs);
     }
     commit_wgmma_group();

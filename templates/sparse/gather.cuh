@@ -21,7 +21,7 @@ struct GatherMemory {
     return Pipeline<K::spec.stages, 1>(shared_base() + K::spec.barriers_offset);
   }
   static TW_DEVICE u32 rows(u32 slot) { return shared_base() + slot * K::spec.stage_bytes; }
-  static TW_DEVICE u32 weights(u32 slot) { return rows(slot) + K::spec.rows_bytes; }
+  static TW_DEVICE u32 weights(u32 slot, int plane) { return rows(slot) + K::spec.rows_bytes + plane * K::spec.plane_bytes; }
   /// The last job is always absent.
   static TW_DEVICE Job<K> job(u32 index) {
     return Job<K>(shared_base() + K::spec.jobs_offset + index * K::geometry.job_bytes);
@@ -33,6 +33,7 @@ template <class K>
 class Gatherer {
   static constexpr GatherSpec spec = K::spec;
   static constexpr int slabs = spec.tile_m / slab_rows;
+  static constexpr int planes = K::geometry.weight_planes;
   static constexpr int groups = spec.stage_vectors / spec.sharers;
   static constexpr int thread_rows = 4;            // Their numbers are one vector.
   static constexpr int warp_rows = slab_rows / 4;  // Of each slab.
@@ -70,7 +71,8 @@ class Gatherer {
       }
       const u32 weight_byte = own.reg[0];
       if (__any_sync(~0U, weight_byte == no_stage)) break;  // The vote tells the compiler that the warp agrees.
-      if constexpr (!spec.whole_stages) copy_weights(pipeline.slot(), weight_byte);
+#pragma unroll
+      for (int plane = 0; plane < planes && !spec.whole_stages; ++plane) copy_weights(pipeline.slot(), plane, weight_byte);
       if (spec.whole_stages && warp == 0)
         load_weights(pipeline.slot(), weight_byte - own_byte(), pipeline.full_barrier());
 #pragma unroll
@@ -136,23 +138,27 @@ class Gatherer {
 
   TW_DEVICE void load_weights(u32 slot, u32 first_byte, u32 barrier) const {
     if (elect_one()) {
-      arrive_expecting(barrier, Memory::WeightTile::panel_bytes);
-      load_permuted_box(Memory::weights(slot), weight_tensor_map_, int(first_byte),
-                        int(Memory::first_col()) / (4 * spec.column_run), barrier);
+      arrive_expecting(barrier, planes * spec.plane_bytes);
+#pragma unroll
+      for (int plane = 0; plane < planes; ++plane) {
+      load_permuted_box(Memory::weights(slot, plane), weight_tensor_map_, int(first_byte),
+                        (int(Memory::first_col()) + plane * K::geometry.packed_cols) / (4 * spec.column_run), barrier);
+      }
     }
     __syncwarp();
   }
 
-  TW_DEVICE void copy_weights(u32 slot, u32 weight_byte) const {
+  TW_DEVICE void copy_weights(u32 slot, int plane, u32 weight_byte) const {
     constexpr int row_groups = warpgroup_threads / spec.stage_vectors;
+    const u64 weights = parameters_.weights + K::geometry.planes_offset + plane * K::geometry.plane_bytes;
     const u32 col = Memory::first_col() + permuted_column(row_group(), 2, spec.column_run);
 #pragma unroll
     for (int more = 0; more < spec.tile_n; more += row_groups) {
       if (more + row_groups > spec.tile_n && more + row_group() >= spec.tile_n) break;
       const Span from =
-          weight_vector<K>(parameters_.weights, weight_byte, col, permuted_column(more, 2, spec.column_run));
+          weight_vector<K, true>(weights, weight_byte, col, permuted_column(more, 2, spec.column_run));
       copy_async<vector_bytes, spec.few_weights>(
-          Memory::weights(slot) + Memory::WeightTile::offset(row_group(), own_byte(), more), from.address,
+          Memory::weights(slot, plane) + Memory::WeightTile::offset(row_group(), own_byte(), more), from.address,
           from.exists ? vector_bytes : 0);
     }
   }

@@ -86,15 +86,16 @@ TW_DEVICE Span input_vector(u64 input, u32 row, u32 depth_byte, bool exists) {
 }
 
 /// A vector of packed weights, in either orientation. It is `more` rows of the packed matrix further down.
-template <class K>
+template <class K, bool KMajor = K::geometry.k_major_weights>
 TW_DEVICE Span weight_vector(u64 weights, u32 weight_byte, u32 col, u32 more) {
   constexpr SparseGeometry g = K::geometry;
   constexpr u64 element_bytes = bytes_of(g.type);
-  constexpr u64 col_bytes = g.k_major_weights ? g.packed_row_bytes : element_bytes;
+  constexpr u64 row_bytes = KMajor ? g.depth_bytes : g.packed_row_bytes;
+  constexpr u64 col_bytes = KMajor ? row_bytes : element_bytes;
   const u32 byte = weight_byte == absent ? 0 : weight_byte;
-  const u64 depth = byte * (g.k_major_weights ? 1 : g.packed_row_bytes / element_bytes);
-  return {weights + depth + col * col_bytes + more * u64(g.packed_row_bytes), vector_bytes,
-          weight_byte != absent && (g.k % K::spec.tile_n == 0 || col + (g.k_major_weights ? more : 0) < g.k)};
+  const u64 depth = byte * (KMajor ? 1 : row_bytes / element_bytes);
+  return {weights + depth + col * col_bytes + more * row_bytes, vector_bytes,
+          weight_byte != absent && (g.k % K::spec.tile_n == 0 || col + (KMajor ? more : 0) < g.k)};
 }
 
 }  // namespace tilewright

@@ -23,6 +23,7 @@
 #include "templates/warpgroup/accumulators.cuh"
 #include "templates/warpgroup/cluster_reduction.cuh"
 #include "templates/warpgroup/descriptor.cuh"
+#include "templates/warpgroup/sliced_products.cuh"
 #include "templates/warpgroup/warp_specialization.cuh"
 
 namespace tilewright {
@@ -45,7 +46,7 @@ class WarpgroupSparse {
 
   TW_DEVICE void run() const {
     const int rows = map_rows(parameters_);
-    prefetch_share(parameters_.weights, u32(min_of<i64>(K::geometry.packed_weights_bytes, 8 << 20)), threadIdx.x,
+    prefetch_share(parameters_.weights + K::geometry.planes_offset, u32(min_of<i64>(K::geometry.weight_planes * K::geometry.plane_bytes, 8 << 20)), threadIdx.x,
                    spec.threads);
     // Most maps are full, and guessing so saves a wait for memory.
     load_jobs(parameters_.extents.rows);
@@ -137,9 +138,18 @@ class WarpgroupSparse {
       for (u32 byte = 0; byte < depth_bytes; byte += wgmma_stage_bytes, wanted /= 2, pipeline.next()) {
         if (byte % (32 * wgmma_stage_bytes) == 0) wanted = wanted_stages(job, byte, depth_bytes, share);
         pipeline.wait_until_full();
-        if (wanted % 2 != 0) multiply(acc, pipeline.slot(), own_row);
+        if (wanted % 2 != 0) {
+          publish_to_async_units();  // cp.async wrote the stage as ordinary stores do.
+          if constexpr (K::geometry.sliced) {
+            add_sliced_stage(acc, pipeline.slot(), own_row);
+          } else {
+            multiply(acc, pipeline.slot(), own_row);
+          }
+        }
         pipeline.release(pipeline.slot());
       }
+      if constexpr (K::geometry.sliced)
+        redo_non_finite_sums(acc, [&](u32 row, u32 col) { return plain_sum(job, own_row + row, Memory::first_col() + col); });
       if constexpr (spec.cluster_parts > 1) add_up_parts(acc, share.rows, consumer);
       if (share.any) output.store(acc, share.rows);
       if constexpr (spec.cluster_parts > 1) break;
@@ -154,6 +164,42 @@ class WarpgroupSparse {
       rows.number[i] = i % spec.cluster_parts == part() ? rows.number[i] : absent;
   }
 
+  /// Of this block's offsets, by FFMA.
+  TW_DEVICE float plain_sum(Job<K> job, u32 row, u32 col) const {
+    constexpr SparseGeometry g = K::geometry;
+    float sum = 0;
+#pragma unroll 1
+    for (u32 byte = 0; byte < job.depth_bytes() && col < g.k; byte += g.offset_bytes) {
+      const GlobalArray neighbours{parameters_.map + layout_of<K>(parameters_).plane(job.offset_at(byte))};
+      const u32 neighbour = neighbours.get(job.tile() * spec.tile_m + row);
+      if (neighbour == absent) continue;
+      const Span weights = weight_vector<K>(parameters_.weights, job.weight_byte(byte, job.depth_bytes()), col, 0);
+      sum = add_plain_products(sum, {input_vector<K>(parameters_.input, neighbour, 0, true).address},
+                               {weights.address, g.packed_row_bytes}, g.c);
+    }
+    return sum;
+  }
+
+  static TW_DEVICE Vector fragment(u32 slot, u32 own_row, int slab, int step) {
+    return load_fragment<typename Memory::RowTile, 2, true, Side::first>(
+        Memory::rows(slot), own_row + threadIdx.x / warp_threads % 4 * 16, slab * slab_rows, step);
+  }
+
+  static TW_DEVICE u64 weight_descriptor(u32 slot, int step, int plane = 0) {
+    return descriptor<typename Memory::WeightTile, true>(Memory::weights(slot, plane), step);
+  }
+
+  static TW_DEVICE void add_sliced_stage(Accumulators& acc, u32 slot, u32 own_row) {
+#pragma unroll
+    for (int i = 0; i < spec.slabs * spec.steps; i += spec.sliced_steps) {
+      const int slab = i / spec.steps;
+      const int first = i % spec.steps;
+      const SlicedFragments<spec.sliced_steps> x([&](int step) { return fragment(slot, own_row, slab, first + step); });
+      x.template add_products<Wgmma>(
+          acc.slabs[slab], [&](int step, int plane) { return weight_descriptor(slot, first + step, plane); }, i);
+    }
+  }
+
   /// It waits for its own wgmma, which frees the slot soonest. The other consumers keep the tensor cores busy.
   static TW_DEVICE void multiply(Accumulators& acc, u32 slot, u32 own_row) {
     using RowTile = typename Memory::RowTile;
@@ -161,23 +207,18 @@ class WarpgroupSparse {
     Vector fragments[count];
     if constexpr (spec.loads_fragments) {
 #pragma unroll
-      for (int i = 0; i < count; ++i) {
-        fragments[i] = load_fragment<RowTile, 2, true, Side::first>(Memory::rows(slot),
-                                                                    own_row + threadIdx.x / warp_threads % 4 * 16,
-                                                                    i % spec.slabs * slab_rows, i / spec.slabs);
-      }
+      for (int i = 0; i < count; ++i) fragments[i] = fragment(slot, own_row, i % spec.slabs, i / spec.slabs);
 #pragma unroll
       for (int i = 0; i < 4 * count; ++i) {
         u32& reg = fragments[i / 4].reg[i % 4];
         reg = pinned(K::geometry.type == Type::f32 ? round_to_tf32(reg) : reg);  // Complete before the group begins.
       }
     }
-    publish_to_async_units();  // cp.async wrote the stage as ordinary stores do.
     begin_wgmma_group();
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const int step = i / spec.slabs;
-      const u64 weights = descriptor<typename Memory::WeightTile, true>(Memory::weights(slot), step);
+      const u64 weights = weight_descriptor(slot, step);
       const u32 rows = Memory::rows(slot) + (own_row + i % spec.slabs * slab_rows) * RowTile::pitch;
       if constexpr (spec.loads_fragments) {
         Wgmma::multiply(acc.slabs[i % spec.slabs], fragments[i], weights, true);

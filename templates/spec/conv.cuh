@@ -3,6 +3,7 @@
 #pragma once
 
 #include "templates/spec/epilogue.cuh"
+#include "templates/spec/slices.cuh"
 
 namespace tilewright {
 
@@ -19,6 +20,7 @@ struct GeometryBasis {
   int stated_groups;
   int groups;  // Small groups are fused into larger ones, whose weights are mostly zero.
   bool depthwise;
+  bool sliced;  // wgmma multiplies f32 as bf16 slices.
   int pointer_align_bytes;
 };
 
@@ -56,13 +58,15 @@ struct Geometry : GeometryBasis {
 
   // Packed weights: each column's sum, as int32; a matrix [column][depth], or [tap][column] if depthwise; and for
   // u4 the same matrix widened to s8 for wgmma. There, each 32 bytes have become 16 times their even channels, then
-  // their odd ones, which matches the input's nibbles once they are masked.
+  // their odd ones, which matches the input's nibbles once they are masked. For sliced f32, the matrix's planes
+  // take that place, one below the other.
   int packed_cols = round_up(k, 64);
   i64 matrix_offset = i64{packed_cols} * 4;
   i64 matrix_bytes = i64{packed_cols} * (depthwise ? taps * bytes_of(type) : depth_bytes);
   i64 widened_offset = matrix_offset + matrix_bytes;
   bool has_widened = widening_of(type) > 1 && segment_pitch % 32 == 0;
-  i64 packed_weights_bytes = widened_offset + (has_widened ? 2 * matrix_bytes : 0);
+  int weight_planes = sliced ? slice_planes : 1;
+  i64 packed_weights_bytes = widened_offset + (has_widened ? 2 : sliced ? slice_planes : 0) * matrix_bytes;
 
   constexpr Corner corner(u32 row) const {
     const int top = int(row / x.outputs % y.outputs) * y.stride - y.pad;

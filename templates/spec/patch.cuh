@@ -145,20 +145,23 @@ struct PatchSpec : PatchConfig, PatchBasis {
   int working_registers = staged ? staged_expression_registers(epilogue) : epilogue.expression.working_registers;
   int spare_registers = registers.consumer - slabs * tile_n / 2 - residual_registers - loading_registers -
                         (g.merges_taps ? 40 + 12 * slabs : 40);
-  int group_taps = largest_divisor(taps, min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18)) / tap_steps);
+  // Slices are multiplied one slab at a time, with nothing in flight meanwhile.
+  int group_steps = g.sliced ? min_of((spare_registers - tile_n / 2) / (4 * slice_passes), max_sliced_steps)
+                             : min_of(spare_registers / (8 * slabs), min_of(1152 / tile_n, 18));
+  int group_taps = largest_divisor(taps, group_steps / tap_steps);
   int tap_groups = taps / group_taps;
   // The group in flight and the next need separate registers, so a turn of the loop over chunks must take an even
   // number of groups, or end with none in flight. ptxas's time grows steeply with the groups that are written out.
-  bool drains_each_chunk = tap_groups % 2 != 0 && tap_groups > 9;
+  bool drains_each_chunk = g.sliced || (tap_groups % 2 != 0 && tap_groups > 9);
   int chunks_per_turn = tap_groups % 2 == 0 || drains_each_chunk       ? 1
                         : chunks % 2 != 0 && chunks * tap_groups <= 15 ? chunks
                                                                        : 2;
-  int fragment_registers = min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
+  int fragment_registers = g.sliced ? slicing_registers(tile_n, group_taps * tap_steps) + 4 * (slabs - 1) * group_taps * tap_steps : min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
   int column_registers = (store.column_fields + epilogue.expression.column_values) * tile_n / 4;
   bool keeps_columns = max_of(fragment_registers, working_registers) + column_registers <= spare_registers;
   bool fits_registers = max_of(fragment_registers, store.column_fields * 8 + working_registers) <= spare_registers;
   int tap_bytes = tile_n * tap_row_bytes;
-  int weight_stage_bytes = group_taps * tap_bytes;
+  int weight_stage_bytes = g.weight_planes * group_taps * tap_bytes;
   bool resident = weight_stages == chunks * tap_groups;
   // Teams wait for their first patches, which would queue behind all the weights if those were asked for at once.
   int weights_in_flight = teams == 1 ? weight_stages : max_of((48 << 10) / weight_stage_bytes, 2);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "templates/spec/map.cuh"
+#include "templates/spec/slices.cuh"
 #include "templates/spec/warpgroup.cuh"
 
 namespace tilewright {
@@ -11,6 +12,7 @@ struct SparseBasis {
   Type type;
   int volume, c, k;
   bool k_major_weights;  // As tensor cores want them. Scalar cores are faster with columns contiguous.
+  bool sliced;  // wgmma multiplies f32 as bf16 slices.
   int pointer_align_bytes;
 };
 
@@ -22,10 +24,16 @@ struct SparseGeometry : SparseBasis {
   int offset_bytes = round_up(row_bytes, vector_bytes);  // Of depth.
   int depth_bytes = volume * offset_bytes;
 
-  // Packed weights are a matrix [column][depth] or [depth][column], padded with zeros.
-  int packed_rows = k_major_weights ? round_up(k, 32) : depth_bytes / bytes_of(type);
+  // Packed weights are a matrix [column][depth] or [depth][column], padded with zeros. The planes of sliced f32 follow,
+  // each [column][depth].
+  int packed_cols = round_up(k, 32);
+  int packed_rows = k_major_weights ? packed_cols : depth_bytes / bytes_of(type);
   int packed_row_bytes = k_major_weights ? depth_bytes : round_up(k * bytes_of(type), vector_bytes);
-  i64 packed_weights_bytes = i64{packed_rows} * packed_row_bytes;
+  i64 matrix_bytes = i64{packed_rows} * packed_row_bytes;
+  i64 planes_offset = sliced ? round_up(matrix_bytes, 128) : 0;  // Of what wgmma reads.
+  i64 plane_bytes = i64{packed_cols} * depth_bytes;
+  int weight_planes = sliced ? slice_planes : 1;
+  i64 packed_weights_bytes = sliced ? planes_offset + slice_planes * plane_bytes : matrix_bytes;
 
   int job_bytes = 12 + round_up(volume, 4);  // See sparse/job.cuh.
 };
@@ -82,7 +90,7 @@ struct GatherSpec : GatherConfig, GatherBasis {
   bool async = geometry.align_bytes >= 8;
   // Where no stage straddles two offsets, TMA loads the weights. Otherwise few weights stay in L1.
   bool whole_stages = geometry.offset_bytes % wgmma_stage_bytes == 0;
-  bool few_weights = geometry.packed_weights_bytes <= 32 << 10;
+  bool few_weights = geometry.weight_planes * geometry.plane_bytes <= 32 << 10;
   // Consumers can skip a stage only where it holds one offset or two.
   bool skips = consumers > 1 && geometry.offset_bytes >= wgmma_stage_bytes;
 
@@ -97,11 +105,13 @@ struct GatherSpec : GatherConfig, GatherBasis {
                    .row_run = 1,
                    .by_tma = false}};
 
-  // Rows pass through registers if they have to be rounded to tf32.
+  // Rows pass through registers if they have to be rounded to tf32, or sliced.
   bool loads_fragments = geometry.type == Type::f32;
   int producer_registers = async ? 56 : 80;
   int strip_elements = max_of(64 / bytes_of(epilogue.out), 2 * slabs * column_run);  // See sparse/output.cuh.
-  int consumer_registers = slabs * (tile_n / 2 + 6 + (loads_fragments ? 4 * steps : 0)) + 24 +
+  int sliced_steps = (consumers + producers) * blocks_per_sm > 4 ? max_sliced_steps / 2 : max_sliced_steps;
+  int fragment_registers = geometry.sliced ? slicing_registers(tile_n, sliced_steps) + 8 : loads_fragments ? 4 * slabs * steps : 0;
+  int consumer_registers = slabs * (tile_n / 2 + 6) + fragment_registers + 24 +
                            expression_registers(epilogue, stages_output(epilogue) ? 8 : 2 * slabs, strip_elements, 8);
   int entry_registers = RegisterBudget(consumers, blocks_per_sm, 0, producers).entry;
   RegisterBudget registers{consumers, blocks_per_sm,
@@ -112,7 +122,8 @@ struct GatherSpec : GatherConfig, GatherBasis {
       max_of(producer_registers, tile_n / 2 + 26) <= entry_registers && consumer_registers <= registers.consumer;
 
   int rows_bytes = tile_m * wgmma_stage_bytes;
-  int stage_bytes = rows_bytes + tile_n * wgmma_stage_bytes;
+  int plane_bytes = tile_n * wgmma_stage_bytes;
+  int stage_bytes = rows_bytes + geometry.weight_planes * plane_bytes;
   // A preview has a stage's row numbers, and for each thread its place in the weights and the job's slabs.
   int numbers_bytes = tile_m * 4 * stage_vectors / sharers;
   int preview_bytes = numbers_bytes + 8 * warpgroup_threads;

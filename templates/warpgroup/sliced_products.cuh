@@ -1,0 +1,93 @@
+// Multiplies f32 operands as bf16 slices, by wgmma. See spec/slices.cuh.
+#pragma once
+
+#include "templates/parts/slices.cuh"
+#include "templates/warpgroup/accumulators.cuh"
+
+namespace tilewright {
+
+/// A thread's share of `Steps` steps of one slab of X.
+template <int Steps>
+class SlicedFragments {
+ public:
+  /// `fragment_of(step)` gives the f32 values.
+  template <class FragmentOf>
+  TW_DEVICE explicit SlicedFragments(FragmentOf fragment_of) {
+#pragma unroll
+    for (int i = 0; i < 4 * Steps; ++i) {
+      const auto pairs = slice_pairs(fragment_of(i / 4).reg[i % 4]);
+#pragma unroll
+      for (int pass = 0; pass < slice_passes; ++pass)
+        passes_[pass][i / 4].reg[i % 4] = pinned(pairs.reg[pass]);  // Complete before the group begins.
+    }
+  }
+
+  /// Starts a group of wgmma that assigns `partial` the scaled products. `y(step, plane)` gives Y's descriptors.
+  template <class Wgmma, int Count, class DescriptorOf>
+  TW_DEVICE void multiply(float (&partial)[Count], DescriptorOf y) const {
+    begin_wgmma_group();
+#pragma unroll
+    for (int i = 0; i < slice_passes * Steps; ++i) {
+      const int pass = i / Steps;
+      Wgmma::multiply(partial, passes_[pass][i % Steps], y(i % Steps, pass == 0 ? 1 : 0), i > 0);
+    }
+    commit_wgmma_group();
+  }
+
+  /// Multiplies, waits, and promotes the products into `sums`. See wait_for_all_wgmma() for `nth`.
+  template <class Wgmma, int Count, class DescriptorOf>
+  TW_DEVICE void add_products(float (&sums)[Count], DescriptorOf y, u32 nth) const {
+    WarpgroupAccumulators<float, 1, 2 * Count, 1, false> partial;
+    partial.template prepare<Wgmma>();
+    multiply<Wgmma>(partial.slabs[0], y);
+    partial.template wait<Wgmma>(nth);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sums[i] = fmaf(partial.slabs[0][i], slice_product_scale, sums[i]);
+    Wgmma::pin(sums);
+  }
+
+ private:
+  Vector passes_[slice_passes][Steps];
+};
+
+/// Floats in global memory, `step_bytes` apart. Without an address they are zeros.
+struct FloatRun {
+  u64 address;
+  i64 step_bytes = 4;
+
+  TW_DEVICE float operator[](int index) const {
+    return from_bits<Type::f32>(load_global<4>(address + index * step_bytes, address != 0));
+  }
+};
+
+/// Adds `count` products to `sum` by FFMA. A NaN stays one, so it ends the work.
+TW_DEVICE float add_plain_products(float sum, FloatRun x, FloatRun y, int count) {
+#pragma unroll 1
+  for (int i = 0; i < count && sum == sum; ++i) sum = fmaf(x[i], y[i], sum);  // NOLINT(misc-redundant-expression)
+  return sum;
+}
+
+/// Slices cannot carry an infinity or a huge value, and make NaN of them. Every sum that is not finite is therefore
+/// replaced by `plain_sum(row, col)`, whose arguments count from the first of the warpgroup's tile.
+template <class Accumulators, class PlainSum>
+TW_DEVICE void redo_non_finite_sums(Accumulators& acc, PlainSum plain_sum) {
+  constexpr int cols = Accumulators::cols;
+  constexpr int count = Accumulators::rows * cols;
+  float zero_if_finite = 0;
+#pragma unroll
+  for (int i = 0; i < count; ++i) zero_if_finite = fmaf(acc.raw(i / cols, i % cols), 0, zero_if_finite);
+  // Registers have no index, so each turn picks its own out of all.
+#pragma unroll 1
+  for (int turn = 0; zero_if_finite != 0 && turn < count; ++turn) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < count; ++i) sum = i == turn ? acc.raw(i / cols, i % cols) : sum;
+    if (sum * 0 == 0) continue;
+    sum = plain_sum(acc.first_row + Accumulators::row(turn / cols), acc.first_col + Accumulators::col(turn % cols));
+#pragma unroll
+    for (int i = 0; i < count; ++i) acc.raw(i / cols, i % cols) = i == turn ? sum : acc.raw(i / cols, i % cols);
+  }
+  __syncwarp();
+}
+
+}  // namespace tilewright
