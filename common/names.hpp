@@ -57,7 +57,7 @@ inline constexpr auto names<Operation> =
 template <>
 inline constexpr auto names<LeafKind> = name_list("scalar", "row", "col", "full", "residual", "table");
 template <>
-inline constexpr auto names<Repack> = name_list("none", "pad", "transpose");
+inline constexpr auto names<Repack> = name_list("none", "pad", "transpose", "slice");
 template <>
 inline constexpr auto names<Multicast> = name_list("none", "x", "y");
 template <>

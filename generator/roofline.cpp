@@ -4,6 +4,7 @@
 
 #include "generator/cost.hpp"
 #include "generator/problem.hpp"
+#include "templates/spec/slices.cuh"
 
 namespace tilewright {
 namespace {
@@ -12,6 +13,7 @@ constexpr double shortest_launch_us = 1;
 
 double products_per_cycle(Type type, Math math, const Device& device) {
   const Architecture::Rates rates = device.rates();
+  if (type == Type::f32 && math == Math::native && device.has().wgmma) return rates.f16 / 2.0 / slice_passes;
   if (type == Type::f32) return math == Math::tf32 && device.has().tf32 ? rates.f16 / 2 : rates.f32;
   if (is_float(type)) return rates.f16 * 16.0 / bits_of(type);
   return rates.s8 * 8.0 / bits_of(device.has().int4_mma ? type : traits_of(type).widened);

@@ -19,7 +19,7 @@ TW_FIELDS(ExpressionSpec, dequantizes, operands, scalars, rows, cols, fulls, ful
           working_registers)
 TW_FIELDS(EpilogueSpec, rule, out, bias, residual, intermediate, activation, align_bytes, sums_weights, expression)
 TW_FIELDS(WarpBasis, type, a, b, windowed, epilogue)
-TW_FIELDS(WarpgroupBasis, type, x, y, x_classes, stages, cluster_parts, epilogue)
+TW_FIELDS(WarpgroupBasis, type, sliced, x, y, x_classes, stages, cluster_parts, epilogue)
 TW_FIELDS(PatchBasis, geometry, cluster_parts, patch_stages, weight_stages, epilogue)
 TW_FIELDS(DepthwiseBasis, epilogue)
 TW_FIELDS(GatherBasis, geometry, cluster_parts, stages, epilogue)

@@ -24,6 +24,7 @@ GridCost grid_cost(const GemmCase& in, const Tiling& tiling, BlockTile tile) {
   const auto add_operand = [&](const Matrix& matrix, int tile_extent, int sharers, Repack repack) {
     const double extent = double(matrix.extent()) / double(ceil_div(matrix.extent(), tile_extent));
     const double bytes = extent * double(std::min<i64>(tiling.depth, gemm.k)) * matrix.element_bytes *
+                         planes_of(repack) *
                          (matrix.strides.row_bytes % 32 == 0 && matrix.align_bytes() == vector_bytes
                               ? 1
                               : in.device.costs.odd_pitch_traffic);
@@ -50,6 +51,11 @@ Rejection GemmOperator::reject(const Gemm& gemm, const Config& config) {
   if (config.split_k < 1 || config.split_k > max_split_k) return "needs a split_k from 1 to 1024";
   if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1))
     return "has nothing to repack or split";
+  const auto* kernel = std::get_if<WarpgroupConfig>(&config.kernel);
+  const bool sliced = kernel != nullptr && allows_slices(gemm.type, gemm.math, gemm.k);
+  if ((config.repack_a == Repack::slice) != (sliced && kernel->swap) ||
+      (config.repack_b == Repack::slice) != (sliced && !kernel->swap))
+    return "must slice the f32 operand that wgmma reads from shared memory, and no other";
   return std::nullopt;
 }
 

@@ -1,5 +1,6 @@
 #include "generator/gemm/helpers.hpp"
 
+#include <algorithm>
 #include <cstddef>
 
 #include "generator/expression/formula.hpp"
@@ -21,8 +22,9 @@ Kernel helper_kernel(std::string_view entry, std::string_view header, std::strin
 
 RepackOperand repack_operand(const Matrix& from, const Matrix& to, Repack repack) {
   if (repack == Repack::none) return {};
-  const bool pad = repack == Repack::pad;
-  const i64 across = pad ? to.strides.row_bytes / vector_bytes : ceil_div(from.row_bytes(), transpose_tile);
+  const bool pad = !transposes(repack, from.k_major);
+  const i64 across =
+      pad ? to.strides.row_bytes / planes_of(repack) / vector_bytes : ceil_div(from.row_bytes(), transpose_tile);
   const i64 down = pad ? from.rows : ceil_div(from.rows, transpose_tile);
   return {.from = 0,
           .to = 0,
@@ -35,9 +37,8 @@ RepackOperand repack_operand(const Matrix& from, const Matrix& to, Repack repack
           .by_down = Divisor(checked_count(down))};
 }
 
-u32 repack_blocks(const RepackOperand& operand, Repack repack) {
-  return repack == Repack::pad ? ceil_div(operand.units, u32(helper_threads * repack_vectors_per_thread))
-                               : operand.units;
+u32 repack_blocks(const RepackOperand& operand, bool transposed) {
+  return transposed ? operand.units : ceil_div(operand.units, u32(helper_threads * repack_vectors_per_thread));
 }
 
 }  // namespace
@@ -49,7 +50,9 @@ Launch repack_launch(const GemmCase& in) {
   const Repack repack_b = in.config.repack_b;
   const RepackOperand a = repack_operand(from_a, in.layout.a, repack_a);
   const RepackOperand b = repack_operand(from_b, in.layout.b, repack_b);
-  ParameterBlock parameters(RepackParameters{a, b, repack_blocks(a, repack_a)});
+  const bool transposes_a = transposes(repack_a, from_a.k_major);
+  const bool transposes_b = transposes(repack_b, from_b.k_major);
+  ParameterBlock parameters(RepackParameters{a, b, repack_blocks(a, transposes_a)});
   parameters.put_pointer(offsetof(RepackParameters, a.from), from_a.address);
   parameters.put_pointer(offsetof(RepackParameters, a.to), in.layout.a.address);
   parameters.put_pointer(offsetof(RepackParameters, b.from), from_b.address);
@@ -57,10 +60,11 @@ Launch repack_launch(const GemmCase& in) {
   return {.kernel = helper_kernel(
               "gemm_repack", "gemm/repack.cuh", "RepackParameters", "repack_operands",
               {constant("a", repack_a), constant("b", repack_b), constant("element_bytes", from_a.element_bytes),
-               constant("a_align_bytes", from_a.align_bytes()), constant("b_align_bytes", from_b.align_bytes())}),
-          .blocks = checked_count(i64{repack_blocks(a, repack_a)} + repack_blocks(b, repack_b)),
+               constant("from_a", from_a.spec()), constant("from_b", from_b.spec())}),
+          .blocks = checked_count(i64{repack_blocks(a, transposes_a)} + repack_blocks(b, transposes_b)),
           .threads = helper_threads,
-          .shared_bytes = repack_a == Repack::transpose || repack_b == Repack::transpose ? repack_block_bytes : 0,
+          .shared_bytes = repack_block_bytes *
+                          std::max(transposes_a ? planes_of(repack_a) : 0, transposes_b ? planes_of(repack_b) : 0),
           .parameters = parameters};
 }
 

@@ -33,13 +33,21 @@ class Workspace {
 
 Matrix repacked(Matrix matrix, Repack repack, Workspace& workspace) {
   if (repack == Repack::none) return matrix;
-  if (repack == Repack::transpose) {
+  if (transposes(repack, matrix.k_major)) {
     std::swap(matrix.rows, matrix.cols);
     matrix.k_major = !matrix.k_major;
   }
+  if (repack == Repack::slice) matrix.cols = slice_planes * round_up(matrix.cols, sliced_piece_bytes / 4);
   // Rows that start inside a cache line load slowly, so all but short ones are padded to whole lines.
   const i64 bytes = matrix.row_bytes();
   return workspace.place(matrix, round_up(bytes, bytes > 512 ? 128 : bytes > 64 ? 32 : vector_bytes));
+}
+
+StatedMatrix stated(const Matrix& matrix) {
+  return {.address = 0,
+          .batch_bytes = matrix.strides.batch_bytes,
+          .extent_bytes = matrix.k_major ? matrix.strides.row_bytes : matrix.element_bytes,
+          .depth_bytes = matrix.k_major ? matrix.element_bytes : matrix.strides.row_bytes};
 }
 
 /// Tiles that run together should cover a square, unless a wider band of X stays in L2 while Y streams past.
@@ -118,8 +126,14 @@ GemmShape gemm_shape(const Gemm& gemm, const GemmLayout& layout, const Tiling& t
 }
 
 ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const GemmShape& shape) {
-  ParameterBlock parameters(
-      GemmParameters{.a = 0, .b = 0, .shape = shape, .epilogue = epilogue_arguments(gemm, layout)});
+  ParameterBlock parameters(GemmParameters{.a = 0,
+                                           .b = 0,
+                                           .shape = shape,
+                                           .epilogue = epilogue_arguments(gemm, layout),
+                                           .stated_a = stated(matrix_a(gemm)),
+                                           .stated_b = stated(matrix_b(gemm))});
+  parameters.put_pointer(offsetof(GemmParameters, stated_a.address), matrix_a(gemm).address);
+  parameters.put_pointer(offsetof(GemmParameters, stated_b.address), matrix_b(gemm).address);
   parameters.put_pointer(offsetof(GemmParameters, a), layout.a.address);
   parameters.put_pointer(offsetof(GemmParameters, b), layout.b.address);
   bind_arguments(parameters, offsetof(GemmParameters, epilogue), gemm, layout, layout.out.address);

@@ -32,7 +32,7 @@ Rejection reject_classes(const Matrix& matrix) {
   return std::nullopt;
 }
 
-std::vector<TensorMapRecipe> load_tensor_maps(const Matrix& matrix, const BoxTile& tile, Type type) {
+std::vector<TensorMapRecipe> load_tensor_maps(const Matrix& matrix, const BoxTile& tile, bool round_to_tf32) {
   const bool stacked = is_stacked(matrix.strides);
   const i64 pitch_bytes = matrix.strides.row_bytes;
   std::vector<TensorMapRecipe> tensor_maps;
@@ -44,7 +44,7 @@ std::vector<TensorMapRecipe> load_tensor_maps(const Matrix& matrix, const BoxTil
                         {ceil_div(mapped_rows(matrix) - row, tile.classes), pitch_bytes * tile.classes, tile.box_rows},
                         stacked ? TensorMapDimension{1, vector_bytes} : batch_dimension(matrix)},
          .swizzle_bytes = tile.ragged ? 0 : tile.box_row_bytes,
-         .round_to_tf32 = type == Type::f32});
+         .round_to_tf32 = round_to_tf32});
   }
   return tensor_maps;
 }

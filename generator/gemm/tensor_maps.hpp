@@ -18,7 +18,7 @@ Rejection reject_strides(const Matrix& matrix);
 Rejection reject_classes(const Matrix& matrix);
 
 /// One map per class.
-std::vector<TensorMapRecipe> load_tensor_maps(const Matrix& matrix, const BoxTile& tile, Type type);
+std::vector<TensorMapRecipe> load_tensor_maps(const Matrix& matrix, const BoxTile& tile, bool round_to_tf32);
 
 TensorMapRecipe store_tensor_map(const Matrix& matrix, const StoreSpec& store);
 

@@ -17,10 +17,14 @@ constexpr i64 box_coordinate_limit = i64{1} << 30;  // Leaves room for whole til
 const Matrix& matrix_x(bool swap, const GemmLayout& layout) { return swap ? layout.b : layout.a; }
 const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layout.a : layout.b; }
 
+bool is_sliced(const Gemm& gemm) { return allows_slices(gemm.type, gemm.math, gemm.k); }
+bool promotes(const Gemm& gemm) { return is_fp8(gemm.type) || is_sliced(gemm); }
+
 WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
   const Matrix& x = matrix_x(kernel.swap, in.layout);
   return {kernel,
           {.type = in.gemm.type,
+           .sliced = is_sliced(in.gemm),
            .x = x.spec(),
            .y = matrix_y(kernel.swap, in.layout).spec(),
            .x_classes = classes_of(x),
@@ -51,7 +55,7 @@ Rejection reject_clusters(const WarpgroupConfig& kernel, const GemmCase& in) {
   return reject_cluster_blocks(kernel.cluster_split ? split_k : sharers, in.device);
 }
 
-const std::vector<WarpgroupTile>& warpgroup_tiles(Type type) {
+const std::vector<WarpgroupTile>& warpgroup_tiles(const Gemm& gemm) {
   // clang-format off
   static const std::vector<WarpgroupTile> list{
       // Warpgroups that share a tile.
@@ -68,19 +72,20 @@ const std::vector<WarpgroupTile>& warpgroup_tiles(Type type) {
   };
   // clang-format on
   // Promotion leaves no registers for the widest tiles, so others have to divide a problem evenly among the SMs.
-  static const std::vector<WarpgroupTile> for_fp8 = [] {
+  static const std::vector<WarpgroupTile> for_promotion = [] {
     std::vector<WarpgroupTile> tiles = list;
-    tiles.insert(tiles.end(), {{256, 112, 2}, {256, 96, 2}, {128, 176, 2}, {128, 144, 2}, {192, 96, 3}});
+    tiles.insert(tiles.end(),
+                 {{256, 112, 2}, {256, 96, 2}, {128, 176, 2}, {128, 144, 2}, {192, 96, 3}, {192, 64, 3}, {192, 40, 3}});
     return tiles;
   }();
-  return is_fp8(type) ? for_fp8 : list;
+  return promotes(gemm) ? for_promotion : list;
 }
 
 /// Whether wgmma can take the operands as they lie, as X and Y.
 Rejection reject_operands(bool swap, const GemmCase& in) {
   const Gemm& gemm = in.gemm;
   if (!in.device.has().wgmma) return "needs sm_90";
-  if (gemm.type == Type::f32 && gemm.math != Math::tf32) return "would lower f32 to tf32";
+  if (gemm.type == Type::f32 && gemm.math != Math::tf32 && !is_sliced(gemm)) return "would be less exact than FFMA";
   if (gemm.k == 0 || is_empty(gemm)) return "cannot map an empty operand";
   if (std::max({gemm.m, gemm.n, gemm.k, gemm.batch}) > box_coordinate_limit) return "needs extents up to 2^30";
   const Matrix& y = matrix_y(swap, in.layout);
@@ -92,17 +97,17 @@ Rejection reject_operands(bool swap, const GemmCase& in) {
   return reject_classes(matrix_x(swap, in.layout));
 }
 
-bool can_take_turns(const WarpgroupTile& tile, Type type) {
-  return is_fp8(type) && tile.warpgroups > 1 && tile.teams == 1;
+bool can_take_turns(const WarpgroupTile& tile, const Gemm& gemm) {
+  return promotes(gemm) && tile.warpgroups > 1 && tile.teams == 1;
 }
 
 Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
-  if (!std::ranges::contains(warpgroup_tiles(in.gemm.type), kernel.tile)) return "is not one of this version's tiles";
+  if (!std::ranges::contains(warpgroup_tiles(in.gemm), kernel.tile)) return "is not one of this version's tiles";
   if (!is_float(in.gemm.type) && kernel.tile.y > 32 && kernel.tile.y % 16 != 0)
     return "has a width that integer wgmma lacks";
   if (kernel.passes != power_of_two_in(kernel.passes, max_passes)) return "needs 1, 2, 4 or 8 passes";
-  if (kernel.turns && !can_take_turns(kernel.tile, in.gemm.type))
-    return "takes turns only with fp8, in one team of several warpgroups";
+  if (kernel.turns && !can_take_turns(kernel.tile, in.gemm))
+    return "takes turns only where it promotes, in one team of several warpgroups";
   if (Rejection reason = reject_operands(kernel.swap, in)) return reason;
   if (Rejection reason = reject_clusters(kernel, in)) return reason;
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
@@ -156,6 +161,7 @@ BlockTile block_tile(const WarpgroupConfig& kernel) {
 double serial_cycles(const WarpgroupSpec& spec, const Device& device) {
   const double issue_cycles = device.costs.group_cycles * (spec.x_tile.needs_registers ? 2 : 1);
   if (!spec.promotes) return issue_cycles;
+  if (spec.sliced) return spec.slabs * sliced_slab_cycles(spec.tile_y, max_sliced_steps, device);
   const double slab_cycles = slab_rows * spec.tile_y * spec.depth / tensor_products_per_cycle(device, spec.type);
   return spec.slabs * (issue_cycles + slab_cycles + spec.slab_registers);
 }
@@ -168,15 +174,17 @@ BlockCost block_cost(const WarpgroupConfig& kernel, const GemmCase& in) {
   const double fix_cycles = spec.x_tile.ragged ? costs.ragged_operand_cycles * vector_bytes / (8 + spec.x.align_bytes)
                             : spec.x_tile.needs_registers ? costs.register_operand_cycles
                                                           : 0;
+  const int passes = spec.sliced ? slice_passes : 1;
   const StoreSpec& store = spec.store;
   const double owned_share = ceil_div(store.pieces, spec.cluster_parts) / double(store.pieces);
   const bool splits_sectors = in.layout.out.strides.row_bytes % 32 != 0;
   return {.resident = spec.blocks_per_sm,
           .warps = 4 * spec.warpgroups,
-          .math_cycles = spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
+          .math_cycles = passes * spec.tile_x * width * spec.depth / tensor_products_per_cycle(in.device, spec.type) +
                          4 * slabs * fix_cycles / spec.warpgroups,
           .serial_cycles = serial_cycles(spec, in.device),
-          .shared_bytes = slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
+          .shared_bytes =
+              passes * slabs * spec.y_tile.loaded_bytes + spec.x_tile.loaded_bytes * (spec.x_tile.ragged ? 3 : 1),
           .stages_in_flight = spec.stages - 1.0,
           .store_cycles = store_cycles(store, spec.warpgroups, in.device) * owned_share *
                           (spec.swap && store.out_bytes < 4 ? costs.narrow_store_factor : 1),
@@ -217,11 +225,17 @@ void add_variants(std::vector<Config>& configs, Config config, WarpgroupConfig k
 std::vector<Config> GemmWarpgroup::configs(const GemmCase& in) {
   std::vector<Config> configs;
   for (const bool swap : {false, true}) {
-    for (const Config& config : with_useful_repacks({WarpgroupConfig{}}, in.gemm, /*wants_k_major=*/true)) {
+    for (Config config : with_useful_repacks({WarpgroupConfig{}}, in.gemm, /*wants_k_major=*/true)) {
+      if (is_sliced(in.gemm)) {
+        // Slicing does all that another repack of that operand would.
+        Repack& of_y = swap ? config.repack_a : config.repack_b;
+        if (of_y != Repack::none) continue;
+        of_y = Repack::slice;
+      }
       if (reject_operands(swap, {in.gemm, config, in.target})) continue;
-      for (const WarpgroupTile& tile : warpgroup_tiles(in.gemm.type)) {
+      for (const WarpgroupTile& tile : warpgroup_tiles(in.gemm)) {
         add_variants(configs, config, {.tile = tile, .swap = swap}, in);
-        if (can_take_turns(tile, in.gemm.type))
+        if (can_take_turns(tile, in.gemm))
           add_variants(configs, config, {.tile = tile, .swap = swap, .turns = true}, in);
       }
     }
@@ -247,25 +261,27 @@ Launch GemmWarpgroup::launch(const WarpgroupConfig& kernel, const GemmCase& in) 
   const u32 rounds = ceil_div(jobs, u32(std::max(in.device.sm_count * spec.blocks_per_sm / spec.sharers, 1)));
   const i64 blocks = kernel.cluster_split ? jobs : i64{ceil_div(jobs, rounds)} * spec.sharers;
 
-  std::vector<TensorMapRecipe> tensor_maps = load_tensor_maps(matrix_x(spec.swap, in.layout), spec.x_tile, spec.type);
-  tensor_maps.push_back(load_tensor_maps(matrix_y(spec.swap, in.layout), spec.y_tile, spec.type).front());
+  const bool is_tf32 = in.gemm.math == Math::tf32;
+  std::vector<TensorMapRecipe> tensor_maps = load_tensor_maps(matrix_x(spec.swap, in.layout), spec.x_tile, is_tf32);
+  tensor_maps.push_back(load_tensor_maps(matrix_y(spec.swap, in.layout), spec.y_tile, is_tf32).front());
   if (spec.store.by_tma) tensor_maps.push_back(store_tensor_map(in.layout.out, spec.store));
 
   const auto x_k_major = spec.x_tile.needs_registers ? std::nullopt : std::optional(spec.x.k_major);
-  return launch_of(in, tiling,
-                   {.entry = "gemm_warpgroup",
-                    .header = "gemm/warpgroup.cuh",
-                    .spec = constant<WarpgroupConfig, WarpgroupBasis>("spec", spec),
-                    .definitions = wgmma_definition(spec.type, spec.tile_y, x_k_major, spec.y.k_major) +
-                                   "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
-                    .call = "Multiplier(parameters, shape, tensor_maps).run();",
-                    .blocks = blocks,
-                    .threads = spec.threads,
-                    .blocks_per_sm = spec.blocks_per_sm,
-                    .shared_bytes = spec.shared_bytes,
-                    .cluster_blocks = spec.cluster_parts * spec.sharers,
-                    .tensor_maps_type = "Multiplier::Maps",
-                    .tensor_maps = std::move(tensor_maps)});
+  return launch_of(
+      in, tiling,
+      {.entry = "gemm_warpgroup",
+       .header = "gemm/warpgroup.cuh",
+       .spec = constant<WarpgroupConfig, WarpgroupBasis>("spec", spec),
+       .definitions = wgmma_definition(spec.sliced ? Type::bf16 : spec.type, spec.tile_y, x_k_major, spec.y.k_major) +
+                      "using Multiplier = WarpgroupGemm<Kernel, Wgmma>;\n",
+       .call = "Multiplier(parameters, shape, tensor_maps).run();",
+       .blocks = blocks,
+       .threads = spec.threads,
+       .blocks_per_sm = spec.blocks_per_sm,
+       .shared_bytes = spec.shared_bytes,
+       .cluster_blocks = spec.cluster_parts * spec.sharers,
+       .tensor_maps_type = "Multiplier::Maps",
+       .tensor_maps = std::move(tensor_maps)});
 }
 
 }  // namespace tilewright

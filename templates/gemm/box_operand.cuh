@@ -38,7 +38,7 @@ class BoxOperand {
     if constexpr (spec.ragged) {
       return shifted_fragment(tile, first, more, step);
     } else if constexpr (spec.needs_registers) {
-      return load_fragment<Tile, spec.element_bytes, false, Side::first>(
+      return load_fragment<Tile, spec.element_bytes, k_major, Side::first>(
           tile, first + threadIdx.x / warp_threads % 4 * 16, more, step);
     } else {
       // 64 rows of a K-major tile take as much room as a panel of 64 columns of the other kind.

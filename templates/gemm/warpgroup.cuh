@@ -13,8 +13,8 @@
 //
 // Two teams of consumers play ping-pong: each takes every other tile, and a named barrier passes the turn on.
 //
-// Sums of fp8 products are promoted after every stage, during which their warpgroup has nothing on the tensor cores.
-// The other warpgroups fill that gap if they are out of phase with it, which `turns` enforces.
+// Sums of fp8 or sliced products are promoted after every stage, during which their warpgroup has nothing on the tensor
+// cores. The other warpgroups fill that gap if they are out of phase with it, which `turns` enforces.
 #pragma once
 
 #include "templates/gemm/box_operand.cuh"
@@ -22,6 +22,7 @@
 #include "templates/spec/gemm.cuh"
 #include "templates/warpgroup/cluster_reduction.cuh"
 #include "templates/warpgroup/pipeline.cuh"
+#include "templates/warpgroup/sliced_products.cuh"
 #include "templates/warpgroup/warp_specialization.cuh"
 
 namespace tilewright {
@@ -80,7 +81,7 @@ class WarpgroupGemm {
     return {shared_base() + spec.receive_barrier_offset, part()};
   }
   TW_DEVICE u32 x_tile() const { return shared_base() + pipeline_.slot() * spec.stage_bytes; }
-  TW_DEVICE u32 y_tile() const { return x_tile() + spec.x_tile.bytes; }
+  TW_DEVICE u32 y_tile(int plane = 0) const { return x_tile() + spec.x_tile.bytes + plane * spec.y_tile.bytes; }
 
   // Blocks that share one operand's tile are neighbours along the other.
   TW_DEVICE Job job(u32 index) const {
@@ -117,9 +118,13 @@ class WarpgroupGemm {
 #pragma unroll 1
       for (int i = 0; i < next.work.stages; ++i, pipeline_.next()) {
         pipeline_.wait_until_empty();
-        arrive_expecting(pipeline_.full_barrier(), spec.x_tile.loaded_bytes + spec.y_tile.loaded_bytes);
+        arrive_expecting(pipeline_.full_barrier(), spec.x_tile.loaded_bytes + spec.y_planes * spec.y_tile.loaded_bytes);
         next.x.template load<x_sharers>(x_tile(), next.work.first_stage + i, rank(), pipeline_.full_barrier());
-        next.y.template load<y_sharers>(y_tile(), next.work.first_stage + i, rank(), pipeline_.full_barrier());
+#pragma unroll
+        for (int plane = 0; plane < spec.y_planes; ++plane) {
+          next.y.template load<y_sharers>(y_tile(plane), (next.work.first_stage + i) * spec.y_planes + plane, rank(),
+                                          pipeline_.full_barrier());
+        }
       }
     }
     pipeline_.outlive_readers();
@@ -152,6 +157,9 @@ class WarpgroupGemm {
         multiply_and_promote(acc, next, own_x, consumer);
         make_way_for_other_team(team, index);
         store.write_tables(tables, storers.thread);
+        if constexpr (spec.sliced)
+          redo_non_finite_sums(
+              acc, [&](u32 row, u32 col) { return plain_sum(next.work, origin.row + row, origin.col + col); });
       } else {
         store.prepare(origin, storers.thread);
         wait_for_other_team(team, index);
@@ -171,6 +179,17 @@ class WarpgroupGemm {
     }
     if (consumer == 0) wait_for_turn(consumer);          // No barrier is left half full.
     if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
+  }
+
+  /// Of a job's part of the depth, by FFMA.
+  TW_DEVICE float plain_sum(Work work, u32 row, u32 col) const {
+    if (row >= u32(shape_.m) || col >= u32(shape_.n)) return 0;
+    const StatedMatrix& a = parameters_.stated_a;
+    const StatedMatrix& b = parameters_.stated_b;
+    const int first = work.first_stage * spec.depth;
+    return add_plain_products(0, {a.at(work.batch, row, first), a.depth_bytes},
+                              {b.at(work.batch, col, first), b.depth_bytes},
+                              min_of(work.stages * spec.depth, shape_.k - first));
   }
 
   /// A barrier tells only two phases apart, so a team must not wait on the pipeline before its turn.
@@ -194,6 +213,27 @@ class WarpgroupGemm {
       arrive_named(consumer_turn_barrier + (consumer + 1) % spec.consumers, 2 * warpgroup_threads);
   }
 
+  template <class XStep>
+  TW_DEVICE void start_slab(float (&partial)[spec.slab_registers], const XStep (&x)[steps], const Job& job,
+                            u32 consumer) const {
+    const auto y = [&](int step, int plane) { return job.y.step(y_tile(plane), 0, 0, step); };
+    if constexpr (spec.sliced) {
+      const SlicedFragments<steps> slices([&](int step) { return x[step]; });
+      wait_for_turn(consumer);
+      slices.template multiply<Wgmma>(partial, y);
+      pass_turn(consumer);
+    } else {
+      wait_for_turn(consumer);
+      begin_wgmma_group();
+#pragma unroll
+      for (int step = 0; step < steps; ++step) {
+        if (step == steps - 1) pass_turn(consumer);  // The next warpgroup takes about one step to wake up.
+        Wgmma::multiply(partial, x[step], y(step, 0), step > 0);
+      }
+      commit_wgmma_group();
+    }
+  }
+
   /// Sums each slab of each stage from zero, and adds that to `acc`.
   TW_DEVICE void multiply_and_promote(Accumulators& acc, const Job& job, u32 own_x, u32 consumer) {
     WarpgroupAccumulators<Number<spec.type>, 1, spec.tile_y, spec.x_tile.run, spec.swap> partial;
@@ -208,18 +248,13 @@ class WarpgroupGemm {
         decltype(job.x.step(0, 0, 0, 0)) x[steps];
 #pragma unroll
         for (int step = 0; step < steps; ++step) x[step] = job.x.step(x_tile(), own_x, slab * slab_rows, step);
-        wait_for_turn(consumer);
-        begin_wgmma_group();
-#pragma unroll
-        for (int step = 0; step < steps; ++step) {
-          if (step == steps - 1) pass_turn(consumer);  // The next warpgroup takes about one step to wake up.
-          Wgmma::multiply(partial.slabs[0], x[step], job.y.step(y_tile(), 0, 0, step), step > 0);
-        }
-        commit_wgmma_group();
+        start_slab(partial.slabs[0], x, job, consumer);
         partial.template wait<Wgmma>(slab);
         if (slab == spec.slabs - 1) pipeline_.release(pipeline_.slot());
 #pragma unroll
-        for (int i = 0; i < spec.slab_registers; ++i) acc.slabs[slab][i] += partial.slabs[0][i];
+        for (int i = 0; i < spec.slab_registers; ++i)
+          acc.slabs[slab][i] = spec.sliced ? fmaf(partial.slabs[0][i], slice_product_scale, acc.slabs[slab][i])
+                                           : acc.slabs[slab][i] + partial.slabs[0][i];
         Wgmma::pin(acc.slabs[slab]);
       }
     }

@@ -46,7 +46,8 @@ class WarpgroupSparse {
 
   TW_DEVICE void run() const {
     const int rows = map_rows(parameters_);
-    prefetch_share(parameters_.weights + K::geometry.planes_offset, u32(min_of<i64>(K::geometry.weight_planes * K::geometry.plane_bytes, 8 << 20)), threadIdx.x,
+    prefetch_share(parameters_.weights + K::geometry.planes_offset,
+                   u32(min_of<i64>(K::geometry.weight_planes * K::geometry.plane_bytes, 8 << 20)), threadIdx.x,
                    spec.threads);
     // Most maps are full, and guessing so saves a wait for memory.
     load_jobs(parameters_.extents.rows);
@@ -149,7 +150,8 @@ class WarpgroupSparse {
         pipeline.release(pipeline.slot());
       }
       if constexpr (K::geometry.sliced)
-        redo_non_finite_sums(acc, [&](u32 row, u32 col) { return plain_sum(job, own_row + row, Memory::first_col() + col); });
+        redo_non_finite_sums(
+            acc, [&](u32 row, u32 col) { return plain_sum(job, own_row + row, Memory::first_col() + col); });
       if constexpr (spec.cluster_parts > 1) add_up_parts(acc, share.rows, consumer);
       if (share.any) output.store(acc, share.rows);
       if constexpr (spec.cluster_parts > 1) break;
@@ -167,9 +169,10 @@ class WarpgroupSparse {
   /// Of this block's offsets, by FFMA.
   TW_DEVICE float plain_sum(Job<K> job, u32 row, u32 col) const {
     constexpr SparseGeometry g = K::geometry;
+    if (col >= g.k || (job.slabs() >> row / slab_rows & 1) == 0) return 0;
     float sum = 0;
 #pragma unroll 1
-    for (u32 byte = 0; byte < job.depth_bytes() && col < g.k; byte += g.offset_bytes) {
+    for (u32 byte = 0; byte < job.depth_bytes(); byte += g.offset_bytes) {
       const GlobalArray neighbours{parameters_.map + layout_of<K>(parameters_).plane(job.offset_at(byte))};
       const u32 neighbour = neighbours.get(job.tile() * spec.tile_m + row);
       if (neighbour == absent) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "templates/spec/epilogue.cuh"
+#include "templates/spec/slices.cuh"
 #include "templates/spec/tile_order.cuh"
 
 namespace tilewright {
@@ -20,10 +21,21 @@ struct GemmShape {
   PrefetchSizes prefetch;
 };
 
+/// An input as the caller has it, whatever has been repacked.
+struct StatedMatrix {
+  u64 address;
+  i64 batch_bytes, extent_bytes, depth_bytes;  // Between neighbours along each.
+
+  constexpr u64 at(u32 batch, u32 index, int depth) const {
+    return address + batch * batch_bytes + index * extent_bytes + depth * depth_bytes;
+  }
+};
+
 struct GemmParameters {
   u64 a, b;
   GemmShape shape;
   EpilogueArguments epilogue;
+  StatedMatrix stated_a, stated_b;
 };
 
 /// The parts of a split sum lie as [batch][split][row][column], with rows padded to whole vectors.
@@ -39,10 +51,17 @@ struct ReduceParameters {
 constexpr int helper_threads = 256;  // In a block of the repacking, summing and reducing kernels.
 
 /// A block repacks 16 KiB: 1,024 consecutive vectors, or a tile of 128 rows by 128 bytes when it transposes.
-enum class Repack { none, pad, transpose };
+/// `slice` makes an f32 operand K-major, with each 128 bytes of a row replaced by those of its two planes.
+enum class Repack { none, pad, transpose, slice };
+constexpr int sliced_piece_bytes = 128;
 constexpr int repack_vectors_per_thread = 4;
 constexpr int repack_block_bytes = helper_threads * repack_vectors_per_thread * vector_bytes;
 constexpr int transpose_tile = 128;
+
+constexpr bool transposes(Repack repack, bool k_major) {
+  return repack == Repack::transpose || (repack == Repack::slice && !k_major);
+}
+constexpr int planes_of(Repack repack) { return repack == Repack::slice ? slice_planes : 1; }
 
 struct RepackOperand {
   u64 from, to;

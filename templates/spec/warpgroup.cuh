@@ -6,6 +6,7 @@
 #pragma once
 
 #include "templates/spec/epilogue.cuh"
+#include "templates/spec/slices.cuh"
 
 namespace tilewright {
 
@@ -29,6 +30,7 @@ constexpr bool is_stacked(Strides strides) { return strides.batch_bytes % vector
 struct BoxBasis {
   OperandSpec operand;
   int extent, element_bytes, classes;
+  bool is_sliced_in_registers = false;
 };
 
 struct BoxTile : BoxBasis {
@@ -44,9 +46,9 @@ struct BoxTile : BoxBasis {
   int loaded_bytes = boxes * box_rows * box_row_bytes;
   int bytes = round_up(boxes * box_bytes, 1024);
   // wgmma transposes only 16-bit types.
-  bool needs_registers = ragged || (!operand.k_major && element_bytes != 2);
+  bool needs_registers = ragged || is_sliced_in_registers || (!operand.k_major && element_bytes != 2);
   /// The distance between the rows of one fragment, chosen so that its loads meet no bank conflict.
-  int run = ragged ? min_of(classes, 8) : needs_registers ? 2 : 1;
+  int run = ragged ? min_of(classes, 8) : needs_registers && !operand.k_major ? 2 : 1;
 };
 
 /// All warpgroups start with equal registers; the producers then hand most of theirs to the consumers.
@@ -86,6 +88,7 @@ struct WarpgroupConfig {
 
 struct WarpgroupBasis {
   Type type;
+  bool sliced;  // wgmma multiplies f32 as bf16 slices, and a stage has both planes of Y.
   OperandSpec x, y;
   int x_classes, stages;
   int cluster_parts;  // Blocks of a cluster that split the sum among them.
@@ -100,12 +103,13 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
   int warpgroups = tile.warpgroups, teams = tile.teams, blocks_per_sm = tile.blocks_per_sm;
   int element_bytes = bytes_of(type);
   int depth = wgmma_stage_bytes / element_bytes;
-  bool promotes = is_fp8(type);
+  bool promotes = is_fp8(type) || sliced;
+  int y_planes = sliced ? slice_planes : 1;
   int sharers = multicast == Multicast::none ? 1 : 2;
   int consumers = warpgroups * teams;
   int threads = (consumers + 1) * warpgroup_threads;
   int slabs = tile_x / warpgroups / slab_rows;  // Of one warpgroup.
-  BoxTile x_tile{{x, tile_x, element_bytes, x_classes}};
+  BoxTile x_tile{{x, tile_x, element_bytes, x_classes, sliced}};
   BoxTile y_tile{{y, tile_y, element_bytes, 1}};
 
   // Passes divide a warpgroup's tile into slabs first, then along y.
@@ -125,7 +129,7 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
 
   // Shared memory: the pipeline, which the receive buffers later overwrite; each consumer's staging buffer; each
   // consumer's columns; the pipeline's barriers, and that of the receive buffers.
-  int stage_bytes = x_tile.bytes + y_tile.bytes;
+  int stage_bytes = x_tile.bytes + y_planes * y_tile.bytes;
   int staging_offset = max_of(stages * stage_bytes, consumers* receive_bytes);
   int columns_offset = staging_offset + consumers * store.piece_bytes;
   int barriers_offset = columns_offset + consumers * store.columns_bytes;
@@ -134,7 +138,7 @@ struct WarpgroupSpec : WarpgroupConfig, WarpgroupBasis {
 
   RegisterBudget registers{consumers, blocks_per_sm};
   int slab_registers = tile_y / 2;
-  int fragment_registers = x_tile.needs_registers ? 16 : 0;  // Of one slab.
+  int fragment_registers = x_tile.needs_registers ? 16 * (sliced ? slice_passes : 1) : 0;  // Of one slab.
   int store_registers = (store.align_bytes < vector_bytes ? 48 : 40) + staged_expression_registers(epilogue);
   // Promotion takes one slab at a time, in registers that the store can use afterwards.
   int promotion_registers = slab_registers + fragment_registers + store.held_registers + 28;

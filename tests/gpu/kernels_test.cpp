@@ -4,6 +4,7 @@
 #include "generator/problem.hpp"
 #include "tests/gpu/support.hpp"
 #include "tests/support/random.hpp"
+#include "tests/support/slices.hpp"
 #include "tuner/precompiler.hpp"
 #include "tuner/testbed.hpp"
 #include "tuner/workload.hpp"
@@ -122,6 +123,28 @@ TEST_F(Kernels, UnpackedU4) {
   expect_right(
       {every_tile("conv2d type=u4 n=2 h=13 w=11 c=192 k=320 filter=3 pad=1 layout=nchw64", "warp-mma_m16n8k32-*"),
        every_tile("conv2d type=u4 n=2 h=17 w=15 c=21 k=75 filter=3 stride=2 out=s32", "warp-mma_m16n8k32-*")});
+}
+
+TEST_F(Kernels, EverySlicedTile) {
+  if (gpu().device.architecture != 90) GTEST_SKIP() << "needs sm_90";
+  std::vector<Batch> batches;
+  for (const char* words :
+       {"gemm type=f32 m=516 n=524 k=292 batch=20", "gemm type=f32 m=260 n=261 k=1027 trans_b=true activation=gelu",
+        "gemm type=f32 m=301 n=132 k=2050 trans_a=true residual=true",
+        "conv2d type=f32 n=29 h=28 w=28 c=96 k=136 filter=3 pad=1 bias=true",
+        "conv2d type=f32 n=1 h=7 w=7 c=512 k=96 filter=1 residual=true",
+        "conv2d type=f32 n=9 h=99 w=101 c=3 k=48 filter=7 stride=2 pad=3 align=4",
+        "sparse_conv type=f32 c=64 k=96 filter=3 rows=40001 neighbours=5 residual=true",
+        "sparse_conv type=f32 c=5 k=19 filter=3 rows=2001 neighbours=9"})
+    batches.push_back(every_tile(words, "warpgroup-*"));
+  expect_right(batches);
+}
+
+TEST_F(Kernels, SlicesAreAsGoodAsFfma) {
+  if (gpu().device.architecture != 90) GTEST_SKIP() << "needs sm_90";
+  for (const int depth : {least_sliced_depth, 256, 4096, 32768})
+    expect_slices_as_accurate_as_ffma(machine(), gpu(), depth);
+  expect_special_values_of_every_operator(machine(), gpu());
 }
 
 TEST_F(Kernels, EveryConvolutionTile) {

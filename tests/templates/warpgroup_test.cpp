@@ -1,6 +1,7 @@
 // The `warpgroup` family on the CPU twin: a case for each way in which its kernels load, multiply and store.
 #include <gmock/gmock.h>
 
+#include "tests/support/slices.hpp"
 #include "tests/twin/check.hpp"
 
 namespace tilewright::test {
@@ -45,6 +46,10 @@ const WarpgroupCase warpgroup_cases[] = {
     {"Fp8SwappedSplit",
      "gemm type=e4m3 out=f16 m=13 n=136 k=2048 batch=2 trans_b=true epilogue=acc*row(a)*col(b)*scalar(c)",
      "128x16-w2-blocks2-swap*-cluster-turns-split4"},
+    {"SlicedTransposing", "gemm type=f32 m=200 n=139 k=133 batch=2 bias=true", "128x64-w2-share_y-turns-slice_b"},
+    {"SlicedRaggedRows", "gemm type=f32 m=70 n=43 k=259 trans_b=true", "*-cluster-split2-slice_b"},
+    {"SlicedConvolution", "conv2d type=f32 n=2 h=9 w=10 c=64 k=70 filter=3 pad=1 residual=true", "256x64-w2*"},
+    {"SlicedSparse", "sparse_conv type=f32 c=32 k=40 filter=3 rows=700 neighbours=5 bias=true", "*"},
     {"ResidentWeights", "conv2d type=s8 n=5 h=14 w=15 c=64 k=48 filter=3 pad=1 residual=true", "64x64-w1-teams3*b"},
     {"StreamedWeights", "conv2d type=f16 n=2 h=9 w=8 c=192 k=128 filter=3 pad=1 bias=true", "128x128-w2-*b"},
     {"ConvolutionSplit", "conv2d type=s8 n=1 h=7 w=7 c=256 k=64 filter=3 pad=1", "*split2"},
@@ -67,6 +72,17 @@ const WarpgroupCase warpgroup_cases[] = {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cases, Warpgroup, testing::ValuesIn(warpgroup_cases));
+
+// The twin's wgmma rounds where a GPU's truncates, so this checks only that slices lose nothing.
+TEST(Slices, AreAsAccurateAsFfma) {
+  twin::Machine machine;
+  expect_slices_as_accurate_as_ffma(machine, target("h100"), 256);
+}
+
+TEST(Slices, GiveTheInfinitiesAndNansOfFfma) {
+  twin::Machine machine;
+  expect_special_values_of_every_operator(machine, target("h100"));
+}
 
 }  // namespace
 }  // namespace tilewright::test
