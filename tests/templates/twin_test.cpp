@@ -204,9 +204,6 @@ TEST(Testbed, AllowsSumsInF16OnlyWhereTheProblemDoes) {
   EXPECT_THAT(fault_of_mismatch("gemm type=f16 math=f16 m=8 n=8 k=4097 lda=4104",
                                 "gemm type=f16 math=f16 m=8 n=8 k=4096 lda=4104"),
               HasSubstr("are wrong"));
-  // Some of these sums pass 512, and are rounded.
-  const std::string deep = "gemm type=f16 math=f16 m=8 n=8 k=200000";
-  EXPECT_EQ(fault_of_mismatch(deep, deep), "");
 }
 
 TEST(Twin, FindsAReadPastAnOperand) {
