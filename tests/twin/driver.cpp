@@ -1,10 +1,12 @@
 // The CPU twin as libcuda.so.1 and as NVRTC, so that code above the public API computes real results with no GPU.
-// The GPU is an sm_80 whose memory is the host's, and a "cubin" is the kernel's source. A launch runs at once, so
-// nothing can be captured. The fake driver answers all other calls. Load it with RTLD_GLOBAL: kernels call into it.
+// The GPU is an sm_80, or an sm_89 while TWIN_HAS_FP8 is set. Its memory is the host's, and a "cubin" is the kernel's
+// source. A launch runs at once, so nothing can be captured. The fake driver answers all other calls. Load it with
+// RTLD_GLOBAL: kernels call into it.
 #include <cuda.h>
 #include <nvrtc.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 
@@ -14,7 +16,8 @@
 
 namespace {
 
-constexpr int architecture = 80;
+constexpr int usual_architecture = 80;
+constexpr int fp8_architecture = 89;
 
 std::mutex gpu_mutex;
 
@@ -29,9 +32,11 @@ CUresult get_name(char* name, int size) {
 }
 
 CUresult get_attribute(int* value, CUdevice_attribute attribute, int device) {
-  if (attribute != CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+  const bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+  if (!is_major && attribute != CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
     return reinterpret_cast<decltype(&get_attribute)>(fake_function("cuDeviceGetAttribute"))(value, attribute, device);
-  *value = architecture / 10;
+  const int architecture = std::getenv("TWIN_HAS_FP8") == nullptr ? usual_architecture : fp8_architecture;
+  *value = is_major ? architecture / 10 : architecture % 10;
   return CUDA_SUCCESS;
 }
 
@@ -110,8 +115,11 @@ nvrtcResult nvrtcVersion(int* major, int* minor) {
   return give(minor, 99);
 }
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "an error of the twin"; }
-nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return give(count, 1); }
-nvrtcResult nvrtcGetSupportedArchs(int* list) { return give(list, architecture); }
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return give(count, 2); }
+nvrtcResult nvrtcGetSupportedArchs(int* list) {
+  list[0] = usual_architecture;
+  return give(list + 1, fp8_architecture);
+}
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/, int /*count*/,
                                const char* const* /*headers*/, const char* const* /*names*/) {
   return give(program, reinterpret_cast<nvrtcProgram>(new std::string(source)));
