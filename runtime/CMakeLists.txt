@@ -8,6 +8,7 @@ target_sources(tilewright_runtime PRIVATE
   nvrtc.cpp
   overlap.cpp
   plan.cpp
+  precompiler.cpp
   sparse_map.cpp
   text.cpp
   tensor/check.cpp

@@ -1,10 +1,6 @@
 #include "runtime/compiler.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <future>
-#include <map>
 
 #include "common/errors.hpp"
 #include "common/hash.hpp"
@@ -20,13 +16,6 @@ std::string store_key(const Kernel& kernel, int architecture) {
 
 std::string pack_key(const Kernel& kernel, int architecture) {
   return hash_of(fmt::format("sm_{}\n{}", architecture, version_of(kernel)));
-}
-
-int compile_threads() {
-  // A job scheduler may have given the process only some of the machine's cores.
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  return std::max(CPU_COUNT(&allowed) - 1, 2);
 }
 
 Compiler::Compiler(int architecture, std::filesystem::path store, const WarningHandler& warn, CubinFolder pack)
@@ -69,22 +58,6 @@ const Image& Compiler::image_of(const Kernel& kernel) {
 
 void Compiler::compile_all(const Recipe& recipe) {
   for (const Launch& launch : recipe.launches) image_of(launch.kernel);
-}
-
-void Compiler::compile_together(std::span<const Recipe> recipes) {
-  // A thread that met a kernel a second time would only wait for the one that compiles it.
-  std::map<std::string_view, const Kernel*> distinct;
-  for (const Recipe& recipe : recipes) {
-    for (const Launch& launch : recipe.launches) distinct.emplace(launch.kernel.source, &launch.kernel);
-  }
-  const std::vector<std::pair<std::string_view, const Kernel*>> kernels(distinct.begin(), distinct.end());
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t index = next++; index < kernels.size(); index = next++) image_of(*kernels[index].second);
-  };
-  std::vector<std::future<void>> threads(std::min<std::size_t>(compile_threads(), kernels.size()));
-  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
-  for (std::future<void>& thread : threads) thread.get();
 }
 
 bool Compiler::can_provide(const Recipe& recipe) const {

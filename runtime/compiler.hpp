@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <span>
 #include <string>
 
 #include "cache/cubin_store.hpp"
@@ -21,9 +20,6 @@ struct Image {
 std::string store_key(const Kernel& kernel, int architecture);
 std::string pack_key(const Kernel& kernel, int architecture);
 
-/// How many kernels can compile at once, leaving a core to feed the GPU.
-int compile_threads();
-
 /// Thread-safe. Needs no GPU.
 class Compiler {
  public:
@@ -36,8 +32,6 @@ class Compiler {
 
   const Image& image_of(const Kernel& kernel);
   void compile_all(const Recipe& recipe);
-  /// The same on all cores.
-  void compile_together(std::span<const Recipe> recipes);
 
   /// False for what a pack lacks, unless NVRTC can stand in.
   [[nodiscard]] bool can_provide(const Recipe& recipe) const;

@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <cstdio>
+#include <ranges>
 
 #include "cache/files.hpp"
 #include "cache/recording.hpp"
 #include "generator/generator.hpp"
 #include "generator/problem.hpp"
 #include "generator/roofline.hpp"
+#include "runtime/precompiler.hpp"
 #include "runtime/state.hpp"
 
 namespace tilewright {
@@ -52,30 +55,65 @@ Choice Context::State::choose(const Problem& problem) {
   return tilewright::choose(*cache(), problem, target, warn, is_available);
 }
 
-Plan Context::State::plan(const Problem& problem, const Choice& choice) {
-  return Plan(std::make_shared<Plan::State>(
-      Plan::State{problem, epilogue_of(problem), choice.source, name_of(choice.config),
-                  Executable(lower(choice.problem, choice.config, target), *compiler, gpu, dependent_launch),
-                  packed_layout_key(problem), gpu, compiler}));
+Plan Context::State::load(const Problem& problem, const Choice& choice, Recipe recipe) {
+  return Plan(std::make_shared<Plan::State>(Plan::State{
+      problem, epilogue_of(problem), choice.source, name_of(choice.config),
+      Executable(std::move(recipe), *compiler, gpu, dependent_launch), packed_layout_key(problem), gpu, compiler}));
 }
 
-Plan Context::State::plan(const Problem& problem) {
-  const std::string key = describe(problem);
+std::optional<Plan> Context::State::remembered(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = plans_.find(key);
+  return found == plans_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Context::State::Draft Context::State::draft(const Problem& problem) {
   const std::shared_ptr<const Cache> used = cache();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-  }
   try {
     if (!recording_.empty()) add_to_recording(recording_, problem);
   } catch (const Error& error) {
     warn(fmt::format("TILEWRIGHT_RECORD: {}", error.what()));
   }
-  Plan made = plan(problem, choose(problem));
+  const Choice choice = choose(problem);
+  return {problem, choice, lower(choice.problem, choice.config, target), used};
+}
+
+Plan Context::State::finish(Draft draft) {
+  Plan made = load(draft.problem, draft.choice, std::move(draft.recipe));
   const std::scoped_lock lock(mutex_);
   if (plans_.size() >= remembered_plans) plans_.clear();
-  if (used == cache_) plans_.emplace(key, made);
+  if (draft.cache == cache_) plans_.emplace(describe(draft.problem), made);
   return made;
+}
+
+Plan Context::State::plan(const Problem& problem, const Choice& choice) {
+  return load(problem, choice, lower(choice.problem, choice.config, target));
+}
+
+Plan Context::State::plan(const Problem& problem) {
+  const std::optional<Plan> known = remembered(describe(problem));
+  return known ? *known : finish(draft(problem));
+}
+
+std::vector<Plan> Context::State::plan_all(std::span<const Problem> problems, const std::vector<Recipe>& packers) {
+  Precompiler precompiler(*compiler, packers, Urgency::now);
+  std::map<std::string, Plan> made;
+  std::map<std::string, Draft> drafts;
+  for (const Problem& problem : problems) {
+    const std::string key = describe(problem);
+    if (const std::optional<Plan> known = remembered(key)) {
+      made.emplace(key, *known);
+    } else if (!drafts.contains(key)) {
+      precompiler.add({drafts.emplace(key, draft(problem)).first->second.recipe});
+    }
+  }
+  // Only this thread calls the driver, because it may be capturing a stream.
+  for (const Recipe& packer : packers) compiler->compile_all(packer);
+  for (auto& [key, each] : drafts) made.emplace(key, finish(std::move(each)));
+  std::vector<Plan> plans;
+  plans.reserve(problems.size());
+  for (const Problem& problem : problems) plans.push_back(made.at(describe(problem)));
+  return plans;
 }
 
 void Context::State::record(std::span<const Entry> entries) {
@@ -93,20 +131,13 @@ std::vector<Plan> Context::plan_all(std::span<const Problem> problems,
                                     std::span<const std::optional<WeightLayout>> layouts) const {
   if (!layouts.empty() && layouts.size() != problems.size())
     refuse("there are {} layouts for {} problems", layouts.size(), problems.size());
-  std::vector<Recipe> recipes;
-  for (std::size_t index = 0; index < problems.size(); ++index) {
-    const Problem problem = canonical(problems[index]);
-    const Choice choice = state_->choose(problem);
-    recipes.push_back(lower(choice.problem, choice.config, state_->target));
-    const std::optional<WeightLayout> layout = layouts.empty() ? std::nullopt : layouts[index];
-    if (auto packing = layout ? packing_recipe(problem, *layout) : std::nullopt) recipes.push_back(std::move(*packing));
+  std::vector<Problem> keys(problems.size());
+  std::ranges::transform(problems, keys.begin(), [](const Problem& each) { return canonical(each); });
+  std::vector<Recipe> packers;
+  for (const auto& [key, layout] : std::views::zip(keys, layouts)) {
+    if (auto packer = layout ? packing_recipe(key, *layout) : std::nullopt) packers.push_back(std::move(*packer));
   }
-  // Only this thread calls the driver, because it may be capturing a stream.
-  state_->compiler->compile_together(recipes);
-  std::vector<Plan> plans;
-  plans.reserve(problems.size());
-  for (const Problem& problem : problems) plans.push_back(plan(problem));
-  return plans;
+  return state_->plan_all(keys, packers);
 }
 
 Estimate Context::estimate(const Problem& problem) const {

@@ -30,6 +30,8 @@ struct Context::State {
   Choice choose(const Problem& problem);
   Plan plan(const Problem& problem);
   Plan plan(const Problem& problem, const Choice& choice);
+  /// Compiles `packers` too.
+  std::vector<Plan> plan_all(std::span<const Problem> problems, const std::vector<Recipe>& packers);
 
   /// `target` with the cache's cost model, for ranking. Recipes do not depend on that.
   Target calibrated_target();
@@ -46,7 +48,20 @@ struct Context::State {
   OnceMap<Executable> map_builders;
 
  private:
+  /// A plan whose kernels are still to be compiled and loaded.
+  struct Draft {
+    Problem problem;
+    Choice choice;
+    Recipe recipe;
+    std::shared_ptr<const Cache> cache;  // That it was chosen from.
+  };
+
   std::shared_ptr<const Cache> cache();
+  std::optional<Plan> remembered(const std::string& key);
+  Draft draft(const Problem& problem);
+  /// Remembers the plan, unless the cache has changed since the draft.
+  Plan finish(Draft draft);
+  Plan load(const Problem& problem, const Choice& choice, Recipe recipe);
 
   const std::filesystem::path cache_name_, recording_;
   std::mutex mutex_;

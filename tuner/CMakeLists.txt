@@ -6,7 +6,6 @@ target_sources(tilewright_tuner_core PRIVATE
   npy_file.cpp
   operands.cpp
   pack.cpp
-  precompiler.cpp
   reference_expression.cpp
   reference_map.cpp
   sample_map.cpp

@@ -8,9 +8,9 @@
 #include "generator/sparse/map.hpp"
 #include "generator/sparse/problem.hpp"
 #include "runtime/nvrtc.hpp"
+#include "runtime/precompiler.hpp"
 #include "tuner/known_device.hpp"
 #include "tuner/operands.hpp"
-#include "tuner/precompiler.hpp"
 
 namespace tilewright {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "cache/files.hpp"
 #include "generator/generator.hpp"
-#include "tuner/precompiler.hpp"
+#include "runtime/precompiler.hpp"
 #include "tuner/testbed.hpp"
 #include "tuner/timing.hpp"
 

@@ -1,12 +1,22 @@
-#include "tuner/precompiler.hpp"
+#include "runtime/precompiler.hpp"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <utility>
 
-#include "tilewright/error.hpp"
-
 namespace tilewright {
+namespace {
+
+/// How many kernels can compile at once, leaving a core to feed the GPU.
+int compile_threads() {
+  // A job scheduler may have given the process only some of the machine's cores.
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  return std::max(CPU_COUNT(&allowed) - 1, 2);
+}
+
+}  // namespace
 
 Precompiler::Precompiler(Compiler& compiler, const std::vector<Recipe>& recipes, Urgency urgency)
     : compiler_(compiler), urgency_(urgency) {
@@ -35,7 +45,7 @@ void Precompiler::wait_for(const std::vector<Recipe>& recipes) {
   }
 }
 
-void Precompiler::try_to_compile(const Kernel& kernel) try { compiler_.image_of(kernel); } catch (const Error&) {
+void Precompiler::try_to_compile(const Kernel& kernel) try { compiler_.image_of(kernel); } catch (...) {
   return;
 }
 
