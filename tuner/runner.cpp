@@ -1,13 +1,24 @@
 #include "tuner/runner.hpp"
 
+#include "common/json_fields.hpp"
 #include "generator/problem.hpp"
 
 namespace tilewright {
 namespace {
 
 // A fair time allows for a GPU that others are using, and for a cost model that is far out.
-constexpr double least_fair_s = 5;
+constexpr double usual_least_fair_s = 5;
 constexpr double fair_launches_per_replay = 100;
+
+/// No model foresees how long kernels take under a debugger, a sanitizer or an emulator.
+double least_fair_s() {
+  const std::string text = path_from_environment("TILEWRIGHT_TIMEOUT_SECONDS");
+  if (text.empty()) return usual_least_fair_s;
+  const Json seconds = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!seconds.is_number() || seconds <= 0)
+    refuse("TILEWRIGHT_TIMEOUT_SECONDS must be a positive number, not {}", quoted(Json(text)));
+  return seconds;
+}
 
 }  // namespace
 
@@ -51,7 +62,8 @@ Descriptor LocalRunner::take_turn_with(std::optional<Rig>& rig) {
 
 void LocalRunner::start(const Config& config, int replays) const {
   if (on_start_)
-    on_start_(least_fair_s + 1e-6 * predicted_us(problem_, config, state_.target) * fair_launches_per_replay * replays);
+    on_start_(least_fair_s() +
+              1e-6 * predicted_us(problem_, config, state_.target) * fair_launches_per_replay * replays);
 }
 
 std::optional<std::string> LocalRunner::check(const Config& config) {

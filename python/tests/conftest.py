@@ -58,6 +58,8 @@ def use_twin():
     library = BUILD / "twin_driver/libcuda.so.1"
     ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
     os.environ["TILEWRIGHT_NVRTC"] = str(library)
+    # A launch builds its kernel and emulates it, which takes seconds. The twin finds deadlocks by itself.
+    os.environ["TILEWRIGHT_TIMEOUT_SECONDS"] = "600"
     _device.TYPE = "cpu"
     _device.current_stream = lambda _: 0
     _device.is_capturing, _device.synchronize = lambda: False, lambda _: None

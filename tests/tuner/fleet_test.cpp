@@ -67,6 +67,18 @@ TEST_F(Fleet, ACandidateThatFaultsHangsOrCrashesCostsOnlyItself) {
   EXPECT_THAT(verified["failures"].dump(), HasSubstr("illegal address"));
 }
 
+TEST_F(Fleet, TheEnvironmentSaysHowLongACandidateMayTake) {
+  plant_in(first, "planted spin");
+  const auto verify = [&](const std::string& seconds) {
+    const Outcome outcome = run_faked("verify " + first + "--top 1", {"TILEWRIGHT_TIMEOUT_SECONDS=" + seconds});
+    EXPECT_EQ(outcome.status, 1);
+    return outcome.err;
+  };
+  EXPECT_THAT(verify("1"), HasSubstr("did not finish within 1 s"));
+  for (const char* wrong : {"0", "-1", "soon"})
+    EXPECT_THAT(verify(wrong), HasSubstr("TILEWRIGHT_TIMEOUT_SECONDS must be a positive number"));
+}
+
 TEST_F(Fleet, AProgramThatTunesSurvivesSuchCandidatesWithNothingBesideIt) {
   const std::array names = plant_three_failures();
   std::filesystem::copy(build_folder / "tilewright_planner", folder / "program");
