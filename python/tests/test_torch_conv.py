@@ -7,6 +7,8 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import tilewright.torch as tw
 from support import assert_equal, cloud, dense_conv, whole
@@ -61,7 +63,7 @@ def test_a_weight_that_changes_is_read_again():
         (lambda x, w: tw.conv2d(x.double(), w.double()), TypeError, "x is torch.float64, but must be one of"),
         (lambda x, w: tw.conv2d(x[0, 0], w), ValueError, r"x must be \[n, c, h, w\]"),
         (lambda x, w: tw.conv2d(x, w, groups=2), ValueError, "with groups=2"),
-        (lambda x, w: tw.conv2d(x, w, dilation=3), ValueError, "must fit the padded image"),
+        (lambda x, w: tw.conv2d(x, w, dilation=3), ValueError, "spans 7 x 7 pixels, but the padded image has only 5"),
         (lambda x, w: tw.conv2d(x, w, padding=(1, 2, 3)), ValueError, "padding must be a number"),
         (lambda x, w: tw.conv2d(x, w, stride=2, padding="same"), ValueError, "with a stride of 1"),
         (lambda x, w: tw.conv2d(x, w, padding=-1), ValueError, "pad=-1 is outside its range"),
@@ -73,6 +75,17 @@ def test_a_weight_that_changes_is_read_again():
 def test_a_wrong_convolution_gets_a_clear_exception(call, error, message):
     with pytest.raises(error, match=message):
         call(whole(1, 16, 5, 5), whole(24, 16, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "window", [{}, {"stride": (2, 3), "padding": (0, 1, 2, 3)}, {"stride": 3, "dilation": (4, 2), "padding": 1}]
+)
+def test_symbolic_sizes_give_the_shape_that_the_library_does(window):
+    x, weight = whole(2, 16, 11, 14), whole(24, 16, 3, 2)
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        traced = tw.conv2d(mode.from_tensor(x), mode.from_tensor(weight, static_shapes=True), **window)
+    assert all(isinstance(size, torch.SymInt) for size in traced.shape[2:])
+    assert tuple(map(int, traced.shape)) == tw.conv2d(x.to("meta"), weight.to("meta"), **window).shape
 
 
 @pytest.mark.parametrize("compile", [False, True])

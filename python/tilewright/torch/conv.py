@@ -1,5 +1,6 @@
 """conv2d and quantized_conv2d. Images are [n, c, h, w] or [c, h, w]; only channels_last is read in place."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -163,18 +164,35 @@ class _Layer(NamedTuple):
                 f"{op}: x must be [n, c, h, w] or [c, h, w] and weight [k, c / groups, r, s], but they are "
                 f"{list(x.shape)} and {list(filters)}, with groups={self.groups}"
             )
-        shape = [x.shape[0], filters[0]]
-        for i in range(2):
-            room = x.shape[2 + i] + self.padding[i] + self.padding[2 + i] - (filters[2 + i] - 1) * self.dilation[i] - 1
-            if known(room < 0) or self.stride[i] < 1:
-                raise ValueError(f"{op}: the filter must fit the padded image, and the stride must be positive")
-            shape.append(room // self.stride[i] + 1)
+        shape = (x.shape[0], filters[0], *self._output_size(x.shape[2:], filters[2:]))
         dtype = self.out_dtype or x.dtype
         if dtype not in (*_CODES, *_FLOATS):
             raise TypeError(f"{op}: out_dtype is {dtype}, but must be int8, uint8, float16, bfloat16 or float32")
         check_like(op, "bias", bias, dtype, x.device, filters[:1])
         check_like(op, "residual", residual, dtype, x.device, shape)
-        return tuple(shape), dtype, filters[2:]
+        return shape, dtype, filters[2:]
+
+    def _output_size(self, image: Sequence[int], filter: tuple[int, ...]) -> Sequence[int]:
+        window = self.window(filter)
+        if all(isinstance(each, int) for each in itertools.chain(image, *window.values())):
+            return tilewright.output_size(tilewright.Conv2d(type="s8", n=0, h=image[0], w=image[1], c=1, k=1, **window))
+        # The library cannot take the symbols of a graph that is traced for any size.
+        sizes = []
+        for i in range(2):
+            room = image[i] + self.padding[i] + self.padding[2 + i] - (filter[i] - 1) * self.dilation[i] - 1
+            if known(room < 0) or self.stride[i] < 1:
+                raise ValueError(f"{self.op}: the filter must fit the padded image, and the stride must be positive")
+            sizes.append(room // self.stride[i] + 1)
+        return sizes
+
+    def window(self, filter: tuple[int, ...]) -> dict[str, Any]:
+        """As a Conv2d takes it."""
+        return {
+            "filter": filter,
+            "stride": tuple(self.stride),
+            "dilation": tuple(self.dilation),
+            "pad": tuple(self.padding),
+        }
 
     def fake(self, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
         shape, dtype, _ = self.result(x, weight, bias, residual)
@@ -201,10 +219,7 @@ def _step(layer: _Layer, has_bias: bool, intermediate: bool, *fields: Any) -> _S
         w=w,
         c=c,
         k=shape[1],
-        filter=filter,
-        stride=tuple(layer.stride),
-        dilation=tuple(layer.dilation),
-        pad=tuple(layer.padding),
+        **layer.window(filter),
         groups=layer.groups,
         out=TYPES[dtype],
         math=math_of(x.dtype, layer.tf32),

@@ -59,7 +59,7 @@ def pack_sparse_conv(
     check_input("pack_sparse_conv", "weight", weight, _DTYPES)
     k, c, sizes = _channels(weight.shape, layout)
     layer = SparseConv(type="f16", c=1, k=1, filter=tuple(filter))
-    _, packer = _step(layer, weight.device, weight.dtype, k, c, sizes, False, False, "none", tf32, 16)
+    _, packer, _ = _step(layer, weight.device, weight.dtype, k, c, sizes, False, False, "none", tf32, 16)
     data, (key, *_) = packer.pack(weight.detach().resolve_neg().contiguous(), layout)
     return PackedWeight(data, (key, *sizes, c, k))
 
@@ -72,13 +72,7 @@ def _channels(shape: Sequence[int], layout: str) -> tuple[int, int, tuple[int, .
 
 
 def _check(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    rows: int,
-    layout: str,
-    packed: Sequence[int],
+    x: Tensor, weight: Tensor, bias: Tensor | None, layout: str, packed: Sequence[int]
 ) -> tuple[int, int, tuple[int, ...]]:
     """Gives k, c and the filter's sizes."""
     check_input("sparse_conv", "x", x, _DTYPES)
@@ -86,8 +80,12 @@ def _check(
     if x.dim() != 2 or x.shape[1] != c:
         raise ValueError(f"sparse_conv: x has the shape {list(x.shape)}, but a weight in {layout} needs [rows, {c}]")
     check_like("sparse_conv", "bias", bias, x.dtype, x.device, (k,))
-    check_like("sparse_conv", "residual", residual, x.dtype, x.device, (rows, k))
     return k, c, sizes
+
+
+def _output(x: Tensor, residual: Tensor | None, shape: tuple[int, ...]) -> Tensor:
+    check_like("sparse_conv", "residual", residual, x.dtype, x.device, shape)
+    return x.new_empty(shape)
 
 
 @_device.memoized
@@ -103,7 +101,8 @@ def _step(
     activation: Any,
     tf32: bool,
     align: int,
-) -> tuple[Plan, Packer]:
+) -> tuple[Plan, Packer, tuple[int, ...]]:
+    """The last is the shape of an output row."""
     assert isinstance(layer.filter, tuple)
     if sizes not in (layer.filter, (math.prod(layer.filter),)):
         raise ValueError(f"the weight is for a filter of {list(sizes)}, but the map's is {list(layer.filter)}")
@@ -119,7 +118,7 @@ def _step(
         align=align,
     )
     plan = _device.context_of(device).plan(problem)
-    return plan, Packer(plan)
+    return plan, Packer(plan), plan.operands["y"].shape[1:]
 
 
 def _sparse_conv(
@@ -135,7 +134,7 @@ def _sparse_conv(
     packed: Sequence[int],
 ) -> Tensor:
     found: SparseMap = SparseMap.find(map)
-    k, c, sizes = _check(x, weight, bias, residual, rows, layout, packed)
+    k, c, sizes = _check(x, weight, bias, layout, packed)
     if (len(x), rows, x.device) != (found.input_rows, found.rows, found.device):
         raise ValueError(
             f"sparse_conv: x has {len(x)} rows on {x.device}, but the map reads {found.input_rows} on {found.device}"
@@ -144,9 +143,9 @@ def _sparse_conv(
     pointers = address(bias), address(residual)
     epilogue = bias is not None, residual is not None, activation
     align = alignment(x.data_ptr(), *pointers)
-    plan, packer = _step(found._layer, x.device, x.dtype, k, c, sizes, *epilogue, tf32, align)
+    plan, packer, row_shape = _step(found._layer, x.device, x.dtype, k, c, sizes, *epilogue, tf32, align)
+    y = _output(x, residual, (found.rows, *row_shape))
     weights = (weight, packed) if packed else packer.pack(weight.contiguous(), layout)  # type: ignore[arg-type]
-    y = x.new_empty((rows, k))
     stream = _device.current_stream(plan.device)
     plan.run(x.data_ptr(), packer.view(*weights), found._core, y.data_ptr(), *pointers, stream)
     return y
@@ -176,7 +175,8 @@ def _sparse_conv_with_origin(
 
 def _fake(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *rest: Any) -> Tensor:
     _map, rows, layout, *_, packed = rest
-    return x.new_empty((rows, _check(x, weight, bias, residual, rows, layout, packed)[0]))
+    k, _, _ = _check(x, weight, bias, layout, packed)
+    return _output(x, residual, (rows, k))
 
 
 def _fake_with_origin(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *rest: Any) -> Tensor:
