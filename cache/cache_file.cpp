@@ -30,13 +30,7 @@ void for_each_field(Device& device, Visit visit) {
   visit("max_cluster_blocks", device.max_cluster_blocks);
 }
 
-template <class Visit>
-void for_each_field(Provenance& made_by, Visit visit) {
-  visit("tilewright", made_by.tilewright);
-  visit("kernels", made_by.kernels);
-  visit("nvrtc", made_by.nvrtc);
-  visit("driver", made_by.driver);
-}
+TW_FIELDS(Provenance, tilewright, kernels, nvrtc, driver)
 
 namespace {
 
@@ -54,11 +48,7 @@ const Json& member(const Json& object, std::string_view key) {
 
 template <class Read>
 auto read_member(const Json& entry, const char* key, Read read) {
-  try {
-    return read(member(entry, key));
-  } catch (const InputError& error) {
-    refuse("{}: {}", key, error.what());
-  }
+  return with_subject(key, [&] { return read(member(entry, key)); });
 }
 
 template <class Struct>
@@ -143,10 +133,6 @@ Cache read_whole_cache(const fs::path& name, const WarningHandler& warn) {
   return is_empty_file(path) ? Cache() : cache_in(read_document(path), path.string(), warn);
 }
 
-std::string key_text(const Device& device) {
-  return fmt::format("{} {} {}", device.architecture, device.sm_count, lower_case(device.name));
-}
-
 /// Whether every caller that `other` was chosen for could use `entry`, which was chosen from no fewer configs.
 bool stands_in_for(const Entry& entry, const Entry& other) {
   // An estimate is no use to callers with a lower limit: the cost model can choose for them.
@@ -178,7 +164,7 @@ class Update {
     for (const Json& json : member(document, "models")) merge_model(json);
   }
 
-  void put(const CostModel& model) { models_[key_text(model.device)] = {model.date, model_to_json(model)}; }
+  void put(const CostModel& model) { models_[key_of(model.device)] = {model.date, model_to_json(model)}; }
 
   void put(const Entry& entry) {
     std::vector<Stored>& rivals = rivals_of(entry);
@@ -198,6 +184,7 @@ class Update {
     std::ranges::stable_sort(entries);
     Json document{{"format", cache_format}, {"entries", std::move(entries)}};
     for (const auto& [key, model] : models_) document["models"].push_back(model.json);
+    for (const auto& [text, json] : unread_models_) document["models"].push_back(json);
     for (const auto& [key, value] : others_) document[key] = value;
     return document;
   }
@@ -222,14 +209,14 @@ class Update {
 
   void merge_model(const Json& json) try {
     const CostModel model = model_from_json(json);
-    StoredModel& kept = models_.try_emplace(key_text(model.device), model.date, json).first->second;
+    StoredModel& kept = models_.try_emplace(key_of(model.device), model.date, json).first->second;
     if (std::pair(model.date, json.dump()) > std::pair(kept.date, kept.json.dump())) kept = {model.date, json};
   } catch (const InputError&) {
-    models_["?" + json.dump()] = {"", json};
+    unread_models_.emplace(json.dump(), json);
   }
 
   std::vector<Stored>& rivals_of(const Entry& entry) {
-    return entries_[describe(entry.problem) + "\n" + key_text(entry.device)];
+    return entries_[{describe(entry.problem), key_of(entry.device)}];
   }
 
   static std::vector<Stored> best_for_each_limit(std::vector<Stored> rivals) {
@@ -247,9 +234,9 @@ class Update {
 
   fs::path path_;
   Descriptor lock_;
-  std::map<std::string, std::vector<Stored>> entries_;  // By device and problem.
-  std::map<std::string, Json> unread_;                  // By their text, so that only a copy replaces one.
-  std::map<std::string, StoredModel> models_;           // By device, or by their text if they cannot be read.
+  std::map<std::pair<std::string, DeviceKey>, std::vector<Stored>> entries_;  // By problem and device.
+  std::map<DeviceKey, StoredModel> models_;
+  std::map<std::string, Json> unread_, unread_models_;  // By their text, so that only a copy replaces one.
   std::map<std::string, Json> others_;                  // The top-level keys that this version does not know.
 };
 
@@ -273,6 +260,8 @@ Device device_from_json(const Json& json) {
   if (device.clock_ghz <= 0 || device.memory_gb_per_s <= 0) refuse("clock_ghz and memory_gb_per_s must be positive");
   return device;
 }
+
+DeviceKey key_of(const Device& device) { return {device.architecture, lower_case(device.name), device.sm_count}; }
 
 Json device_to_json(const Device& device) {
   Json json = Json::object();

@@ -1,12 +1,11 @@
 // The JSON file of tuned choices. docs/cache.md has its format.
 #pragma once
 
-#include <strings.h>
-
 #include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cache/cost_models.hpp"
@@ -19,19 +18,9 @@ namespace tilewright {
 constexpr int cache_format = 2;
 constexpr const char* pack_cache_name = "cache.json";
 
-/// What tells one kind of GPU from another.
-struct DeviceKey {
-  std::string name;
-  int architecture = 0;
-  int sm_count = 0;
-  /// Letter case does not matter.
-  bool operator==(const DeviceKey& other) const {
-    return architecture == other.architecture && sm_count == other.sm_count &&
-           strcasecmp(name.c_str(), other.name.c_str()) == 0;
-  }
-};
-
-inline DeviceKey key_of(const Device& device) { return {device.name, device.architecture, device.sm_count}; }
+/// What tells one kind of GPU from another: its architecture, its name in lower case, and its number of SMs.
+using DeviceKey = std::tuple<int, std::string, int>;
+DeviceKey key_of(const Device& device);
 
 /// The versions that made an entry.
 struct Provenance {

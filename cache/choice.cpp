@@ -40,7 +40,7 @@ std::vector<Match> matches_among(std::span<const Entry> entries, const Problem& 
   const DeviceKey key = key_of(target.device);
   std::vector<Match> found;
   for (const Entry& entry : entries) {
-    if (entry.device.architecture != key.architecture) continue;
+    if (entry.device.architecture != target.device.architecture) continue;
     const std::optional<double> distance = size_distance(entry.problem, problem);
     if (!distance) continue;
     const Match match{&entry, key_of(entry.device) != key, entry.problem != problem, *distance};
@@ -126,7 +126,7 @@ Choice choose(const Cache& cache, const Problem& problem, const Target& uncalibr
   if (const auto choice = first_available(measured)) return *choice;
   if (const auto choice = first_available(with_ranking(known, problem))) return *choice;
   if (const auto choice = first_available(with_ranking({}, least_aligned(problem)))) return *choice;
-  return choose(cache, problem, target, [](const std::string& /*said already*/) {});
+  return choose(cache, problem, target, ignore_warning);
 }
 
 }  // namespace tilewright

@@ -81,11 +81,7 @@ Json parse_json(std::string_view text) {
 
 Json read_json_file(const std::filesystem::path& path) {
   const std::string text = read_file(path, max_json_bytes);
-  try {
-    return parse_json(text);
-  } catch (const InputError& error) {
-    refuse("{}: {}", path.string(), error.what());
-  }
+  return with_subject(path.string(), [&] { return parse_json(text); });
 }
 
 Json read_workload_list(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "tilewright/error.hpp"
 
@@ -18,6 +19,18 @@ template <class... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw InputError(fmt::format(format, std::forward<Arguments>(arguments)...));
 }
+
+/// Returns what `action` does. An InputError from it is thrown again with `subject`, such as a file's name, in front.
+auto with_subject(std::string_view subject, auto action) {
+  try {
+    return action();
+  } catch (const InputError& error) {
+    refuse("{}: {}", subject, error.what());
+  }
+}
+
+/// A handler for warnings that are given elsewhere.
+inline void ignore_warning(const std::string& /*message*/) {}
 
 /// Throws Error.
 template <class... Arguments>

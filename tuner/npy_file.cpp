@@ -71,11 +71,7 @@ Cloud parse_cloud(std::string_view rest) {
 
 Cloud read_cloud(const std::filesystem::path& path) {
   const std::string bytes = read_file(path, max_file_bytes);
-  try {
-    return parse_cloud(bytes);
-  } catch (const InputError& error) {
-    refuse("{}: {}", path.string(), error.what());
-  }
+  return with_subject(path.string(), [&] { return parse_cloud(bytes); });
 }
 
 }  // namespace tilewright

@@ -136,7 +136,7 @@ PackSummary write_pack(const fs::path& cache, const fs::path& folder, const Warn
                        const std::function<void(std::size_t done, std::size_t total)>& on_progress) {
   const fs::path from = cache_file_of(cache);
   const fs::path to = folder / pack_cache_name;
-  read_cache(from, [](const std::string& /*message*/) {});  // A bad input leaves no folder behind.
+  read_cache(from, ignore_warning);  // A bad input leaves no folder behind.
   if (std::error_code unknown; exists(to, unknown) && !is_pack(folder) && !equivalent(from, to, unknown))
     refuse("{} is no pack, and its {} would be lost; name a new folder", folder.string(), pack_cache_name);
 

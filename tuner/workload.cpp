@@ -64,11 +64,7 @@ class Reader {
     const SparseConv layer = std::get<SparseConv>(stated_problem(fields));
     std::shared_ptr<const Cloud>& cloud = clouds_[file];
     if (!cloud) cloud = std::make_shared<Cloud>(read_cloud(folder_ / file));
-    try {
-      return with_cloud(layer, cloud);
-    } catch (const InputError& error) {
-      refuse("with {}: {}", (folder_ / file).string(), error.what());
-    }
+    return with_subject("with " + (folder_ / file).string(), [&] { return with_cloud(layer, cloud); });
   }
 
   std::string workload_;

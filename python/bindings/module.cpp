@@ -31,6 +31,12 @@ TuneResult tune_problem(const Context& context, nb::handle problem, const std::s
   return without_gil([&] { return tune(context, stated, options); });
 }
 
+template <auto Method>
+auto on_problem(const Context& context, nb::handle problem) {
+  const Problem stated = to_problem(problem);
+  return without_gil([&] { return (context.*Method)(stated); });
+}
+
 std::vector<Plan> plan_all(const Context& context, const std::vector<nb::object>& problems,
                            const std::vector<std::optional<std::string>>& layout_names) {
   std::vector<Problem> stated(problems.size());
@@ -80,22 +86,12 @@ void define_module(nb::module_& module) {
             without_gil([&] { new (self) Context(options); });
           },
           "cache"_a.none(), "device"_a.none(), "workspace_limit_bytes"_a.none(), "dependent_launch"_a, "on_warning"_a)
-      .def(
-          "plan",
-          [](const Context& self, nb::handle problem) {
-            const Problem stated = to_problem(problem);
-            return without_gil([&] { return self.plan(stated); });
-          },
-          "problem"_a, "Takes the cache's entry, else the nearest, else the cost model's choice. Never measures.")
+      .def("plan", &on_problem<&Context::plan>, "problem"_a,
+           "Takes the cache's entry, else the nearest, else the cost model's choice. Never measures.")
       .def("plan_all", plan_all, "problems"_a, "layouts"_a = nb::tuple(),
            "Compiles on all cores. `layouts` may say for each problem how its weights will be given to pack().")
-      .def(
-          "estimate",
-          [](const Context& self, nb::handle problem) {
-            const Problem stated = to_problem(problem);
-            return without_gil([&] { return self.estimate(stated); });
-          },
-          "problem"_a, "Makes the choice that plan() would, but compiles and records nothing.")
+      .def("estimate", &on_problem<&Context::estimate>, "problem"_a,
+           "Makes the choice that plan() would, but compiles and records nothing.")
       .def_prop_ro("architecture", &Context::architecture)
       .def_prop_ro("device", &Context::device);
   define_sparse_map(module, context);

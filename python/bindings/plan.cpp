@@ -15,10 +15,11 @@ class Call : public Place {
  public:
   Call(const Plan& plan, nb::handle stream) : Place(plan.device(), stream), plan_(plan) {}
 
-  void* operand(const char* name, Operand role, nb::handle value, std::int64_t rows = 0) {
+  /// `which` is its role, or its name in the epilogue.
+  void* operand(const char* name, auto which, nb::handle value, std::int64_t rows = 0) {
     return pointer(value, [&] {
       Array tensor = array(name, value);
-      plan_.check(role, layout_of(name, tensor), rows);
+      plan_.check(which, layout_of(name, tensor), rows);
       return tensor;
     });
   }
@@ -26,13 +27,7 @@ class Call : public Place {
   /// `given` is None, a dict by name, or a list or tuple by position.
   EpilogueOperands epilogue(nb::handle given, std::int64_t rows = 0) {
     EpilogueOperands operands;
-    const auto named = [&](const char* name, nb::handle value) {
-      return pointer(value, [&] {
-        Array tensor = array(name, value);
-        plan_.check(name, layout_of(name, tensor), rows);
-        return tensor;
-      });
-    };
+    const auto named = [&](const char* name, nb::handle value) { return operand(name, name, value, rows); };
     if (nb::isinstance<nb::dict>(given)) {
       for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
         if (!nb::isinstance<nb::str>(key) || nb::len(key) == 0) throw nb::type_error("an operand's key is its name");

@@ -31,7 +31,7 @@ Target target_of(const Options& options) {
 }
 
 void require_readable_cache(const Options& options) {
-  if (!options.cache.empty()) read_cache(options.cache, [](const std::string& /*message*/) {});
+  if (!options.cache.empty()) read_cache(options.cache, ignore_warning);
 }
 
 std::filesystem::path updatable_cache(const Options& options) {

@@ -1,8 +1,6 @@
 // tilewright emit, tilewright show and tilewright devices
 #include "cache/choice.hpp"
-#include "cache/cubin_store.hpp"
 #include "cache/files.hpp"
-#include "common/embedded.hpp"
 #include "generator/problem.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/nvrtc.hpp"

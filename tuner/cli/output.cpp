@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cache/files.hpp"
+
 namespace tilewright::cli {
 namespace {
 
@@ -54,7 +56,7 @@ void Results::print(const Json& row) {
     if (!std::exchange(headed_, true)) print_cells(headings);
     print_cells(cells);
   }
-  if (std::fflush(stdout) != 0) fail("cannot write the results: {}", std::generic_category().message(errno));
+  if (std::fflush(stdout) != 0) fail("cannot write the results: {}", last_error());
 }
 
 void Results::print_cells(const std::vector<std::string>& cells) const {

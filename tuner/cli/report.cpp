@@ -186,9 +186,8 @@ std::string section_of(const std::vector<const Entry*>& entries, const std::vect
 
 std::string html_report(const std::string& title, const std::vector<Entry>& entries,
                         const std::vector<NamedProblem>& layers) {
-  std::map<std::tuple<int, std::string, int>, std::vector<const Entry*>> by_device;
-  for (const Entry& entry : entries)
-    by_device[{entry.device.architecture, lower_case(entry.device.name), entry.device.sm_count}].push_back(&entry);
+  std::map<DeviceKey, std::vector<const Entry*>> by_device;
+  for (const Entry& entry : entries) by_device[key_of(entry.device)].push_back(&entry);
   std::string html = fmt::format(R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>Tilewright: {0}</title><style>{1}</style>

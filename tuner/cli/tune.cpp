@@ -34,7 +34,7 @@ Json row_of(const NamedProblem& named, const Entry& entry) {
 Target target_with_model(const Options& options, const std::filesystem::path& cache) {
   const Target target = target_of(options);
   // The file's faults are told when its entries are read.
-  const std::vector<CostModel> models = read_cache_or_defaults(cache, [](const std::string& /*message*/) {}).models;
+  const std::vector<CostModel> models = read_cache_or_defaults(cache, ignore_warning).models;
   if (own_model(models, target.device) == nullptr) {
     complain("note", fmt::format("{} has no cost model for {}. `tilewright calibrate` on that GPU fits one, for the "
                                  "problems that are not tuned",
