@@ -13,7 +13,8 @@ target_link_libraries(tilewright_twin PRIVATE tilewright_tuner tilewright_intern
 target_compile_definitions(tilewright_twin PRIVATE TILEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 target_compile_options(tilewright_twin PRIVATE $<$<CONFIG:Release>:-O3>)  # Tests spend much of their time here.
 
-add_executable(tilewright_tests
+# Apart from the program, whose dependencies would hold their compilation back until all else is built.
+add_library(tilewright_test_cases OBJECT
   cache/cache_test.cpp
   generator/compile_test.cpp
   generator/expression_test.cpp
@@ -42,7 +43,9 @@ add_executable(tilewright_tests
   tuner/testbed_test.cpp
   tuner/workload_test.cpp
 )
-target_link_libraries(tilewright_tests PRIVATE tilewright_calibration tilewright_twin)
+target_link_libraries(tilewright_test_cases PUBLIC tilewright_calibration tilewright_test_support)
+add_executable(tilewright_tests)
+target_link_libraries(tilewright_tests PRIVATE tilewright_test_cases tilewright_twin)
 set_target_properties(tilewright_tests PROPERTIES ENABLE_EXPORTS ON)  # Kernels built for the twin call back into it.
 add_dependencies(tilewright_tests tilewright)
 gtest_discover_tests(tilewright_tests PROPERTIES ENVIRONMENT "TILEWRIGHT_CACHE_DIR=${PROJECT_BINARY_DIR}/store")
@@ -88,10 +91,8 @@ target_link_libraries(tilewright_planner PRIVATE tilewright_tuner tilewright_int
 
 # The same, with all of the runtime built again under ThreadSanitizer.
 get_target_property(runtime_sources tilewright_runtime SOURCES)
+list(FILTER runtime_sources EXCLUDE REGEX /generated/)  # Embedded files are constants, which the library supplies.
 add_executable(tilewright_planner_tsan planner/main.cpp ${runtime_sources})
-set(embedded_sources ${runtime_sources})
-list(FILTER embedded_sources INCLUDE REGEX /generated/)
-set_source_files_properties(${embedded_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(tilewright_planner_tsan PRIVATE tilewright_tuner tilewright_internal)
 target_compile_options(tilewright_planner_tsan PRIVATE -O0 -fsanitize=thread)
 target_link_options(tilewright_planner_tsan PRIVATE -fsanitize=thread)

@@ -1,7 +1,9 @@
 """The tests run on the GPU or, without one, on the CPU twin, which runs the generated kernels on host memory."""
 
 import ctypes
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,12 @@ def pytest_configure(config):
         use_twin()
 
 
+def pytest_collection_finish():
+    # The collector would spend a tenth of the time walking the objects of PyTorch's modules.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def pytest_report_header():
     return "kernels run on " + (torch.cuda.get_device_name() if HAS_GPU else "the CPU twin")
 
@@ -36,7 +44,8 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a GPU")
     torch.manual_seed(0)
-    torch.compiler.reset()
+    if "torch._dynamo" in sys.modules:  # It takes seconds to import, and many files never need it.
+        torch.compiler.reset()
 
 
 @pytest.fixture

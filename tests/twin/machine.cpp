@@ -48,10 +48,12 @@ Entry build(const Kernel& kernel, const fs::path& libraries) {
   if (!exists(library)) {
     const test::TemporaryFolder folder;
     const std::string root = test::source_folder;
-    const test::Outcome outcome = test::run_program(
-        {TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-shared", "-fPIC", "-ffp-contract=off",
-         "-fno-strict-aliasing", "-fno-gnu-unique", "-I" + root + "/tests/twin", "-I" + root, "-I" + root + "/include",
-         "-include", "builtins.hpp", folder.write("kernel.cpp", source), "-o", folder / "kernel.so"});
+    // Linking the system's libraries would take a third of the time. This process has all that a kernel calls in them.
+    const test::Outcome outcome =
+        test::run_program({TILEWRIGHT_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-shared", "-fPIC", "-ffp-contract=off",
+                           "-fno-strict-aliasing", "-fno-gnu-unique", "-I" + root + "/tests/twin", "-I" + root,
+                           "-I" + root + "/include", "-include", "builtins.hpp", folder.write("kernel.cpp", source),
+                           "-o", folder / "kernel.so", "-nostdlib", "-lgcc"});
     if (outcome.status != 0) fail("the twin cannot build {}:\n{}\n{}", kernel.entry, outcome.err, kernel.source);
     create_directories(library.parent_path());
     replace_file(library, read_file(folder / "kernel.so", SIZE_MAX), false);
