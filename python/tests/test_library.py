@@ -233,6 +233,15 @@ def test_tuning_records_its_winner_and_can_be_interrupted(tmp_path):
     reopened = tilewright.Context(cache).plan(GEMM)
     assert (reopened.source, reopened.config) == ("tuned", result.plan.config)
 
+    # An entry that is not legal draws a warning each time that a config is chosen for its problem.
+    document, warnings = json.loads(cache.read_text()), []
+    document["entries"][0]["config"]["split_k"] = 64
+    cache.write_text(json.dumps(document))
+    context = tilewright.Context(cache, on_warning=warnings.append)
+    plans = [*context.plan_all([GEMM, GEMM]), *context.plan_all([GEMM]), context.plan(GEMM)]
+    assert [each.source for each in plans] == ["model"] * 4
+    assert ["skipping the entry for" in each for each in warnings] == [True]
+
 
 def test_an_estimate_and_planning_together_agree_with_plan(context):
     conv = tilewright.Conv2d(type="f16", n=1, h=5, w=5, c=16, k=16, filter=3)
