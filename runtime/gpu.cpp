@@ -22,45 +22,26 @@ std::optional<int> current_ordinal() {
   return device;
 }
 
-/// Retained for good, because kernels are never unloaded.
-CUcontext primary_context(int ordinal) {
+CUcontext retain_primary_context(int ordinal) {
+  CUcontext context = nullptr;
+  driver().retain_primary_context(&context, ordinal);
+  return context;
+}
+
+CUcontext lasting_primary_context(int ordinal) {
   static std::mutex mutex;
   static std::map<int, CUcontext> contexts;
   const std::scoped_lock lock(mutex);
   CUcontext& context = contexts[ordinal];
-  if (context == nullptr) driver().retain_primary_context(&context, ordinal);
+  if (context == nullptr) context = retain_primary_context(ordinal);
   return context;
 }
-
-/// Unlike ContextScope it keeps no context, which on a GPU in exclusive mode would lock a worker process out.
-class BriefContextScope {
- public:
-  explicit BriefContextScope(int ordinal) : ordinal_(ordinal), is_needed_(current_ordinal() != ordinal) {
-    if (!is_needed_) return;
-    CUcontext context = nullptr;
-    driver().retain_primary_context(&context, ordinal);
-    driver().push_context(context);
-  }
-  BriefContextScope(const BriefContextScope&) = delete;
-  BriefContextScope& operator=(const BriefContextScope&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
-  ~BriefContextScope() {
-    if (!is_needed_) return;
-    CUcontext popped = nullptr;
-    driver().pop_context.unchecked(&popped);
-    driver().release_primary_context.unchecked(ordinal_);
-  }
-
- private:
-  int ordinal_;
-  bool is_needed_;
-};
 
 /// For blocks that each fill an SM. The driver answers for a kernel only, and PTX gives it one without NVRTC.
 int ask_largest_cluster(int ordinal, const Device& device) {
   constexpr const char* ptx = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n";
   const RelaxedCaptureScope relaxed;
-  const BriefContextScope context(ordinal);
+  const ContextScope context(ordinal, ContextScope::Retention::brief);
   CUlibrary library = nullptr;
   CUkernel kernel = nullptr;
   CUfunction function = nullptr;
@@ -136,16 +117,17 @@ std::string uuid_of_gpu(int ordinal) {
   return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof(uuid)>>(uuid), ""));
 }
 
-ContextScope::ContextScope(int ordinal) {
-  if (current_ordinal() == ordinal) return;
-  driver().push_context(primary_context(ordinal));
-  pushed_ = true;
+ContextScope::ContextScope(int ordinal, Retention retention)
+    : ordinal_(ordinal), is_brief_(retention == Retention::brief), pushes_(current_ordinal() != ordinal) {
+  if (pushes_) driver().push_context(is_brief_ ? retain_primary_context(ordinal) : lasting_primary_context(ordinal));
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 ContextScope::~ContextScope() {
+  if (!pushes_) return;
   CUcontext popped = nullptr;
-  if (pushed_) driver().pop_context.unchecked(&popped);
+  driver().pop_context.unchecked(&popped);
+  if (is_brief_) driver().release_primary_context.unchecked(ordinal_);
 }
 
 Buffer allocate_on_gpu(std::size_t bytes) {

@@ -36,13 +36,17 @@ class Gpu {
 /// Leaves the thread's context alone if it is on this GPU; else makes the primary one current for a while.
 class ContextScope {
  public:
-  explicit ContextScope(int ordinal);
+  /// Kernels need the context to last. On a GPU in exclusive mode, that locks a worker process out.
+  enum class Retention { lasting, brief };
+
+  explicit ContextScope(int ordinal, Retention retention = Retention::lasting);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
 
  private:
-  bool pushed_ = false;
+  int ordinal_;
+  bool is_brief_, pushes_;
 };
 
 /// Allows loading, allocating and freeing while some stream is being captured, which would otherwise end the capture.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/cache_file.hpp"
 #include "generator/generator.hpp"
 #include "tilewright/tune.hpp"
 #include "tuner/cli/output.hpp"
@@ -70,6 +71,8 @@ Column name_column(const std::vector<NamedProblem>& problems);
 /// A row's first keys, and its time with the rate that this amounts to.
 Json row_for(const NamedProblem& named);
 void put_time(Json& row, const Problem& problem, double time_us);
+/// Both, with the rest of what a cache has for the problem.
+Json row_for(const NamedProblem& named, const Entry& entry);
 
 /// Does `work` for each problem. One that throws Error is reported, and the others go on.
 bool for_each_problem(const std::vector<NamedProblem>& problems, Results& results,

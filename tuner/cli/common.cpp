@@ -1,4 +1,3 @@
-#include "cache/cache_file.hpp"
 #include "generator/problem.hpp"
 #include "runtime/gpu.hpp"
 #include "tuner/cli/commands.hpp"
@@ -54,6 +53,13 @@ Column name_column(const std::vector<NamedProblem>& problems) {
 }
 
 Json row_for(const NamedProblem& named) { return {{"workload", named.workload}, {"name", named.name}}; }
+
+Json row_for(const NamedProblem& named, const Entry& entry) {
+  Json row = row_for(named);
+  row.update({{"config", name_of(entry.config)}, {"source", name_of(source_of(entry))}, {"measured", entry.measured}});
+  put_time(row, named.problem, entry.time_us);
+  return row;
+}
 
 void put_time(Json& row, const Problem& problem, double time_us) {
   row["us"] = rounded_us(time_us);

@@ -83,13 +83,8 @@ bool run_show(const Options& options) {
                                  {"source", "source", -6},
                                  {"config", "config", -1}});
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    const Entry& entry = entries[i];
-    Json row = row_for(problems[i]);
-    row.update({{"device", entry.device.name},
-                {"config", name_of(entry.config)},
-                {"source", name_of(source_of(entry))},
-                {"measured", entry.measured}});
-    put_time(row, entry.problem, entry.time_us);
+    Json row = row_for(problems[i], entries[i]);
+    row["device"] = entries[i].device.name;
     results.print(row);
   }
   return true;

@@ -24,13 +24,6 @@ std::vector<NamedProblem> shard_of(const std::vector<NamedProblem>& problems, in
   return share;
 }
 
-Json row_of(const NamedProblem& named, const Entry& entry) {
-  Json row = row_for(named);
-  row.update({{"config", name_of(entry.config)}, {"source", name_of(source_of(entry))}, {"measured", entry.measured}});
-  put_time(row, named.problem, entry.time_us);
-  return row;
-}
-
 Target target_with_model(const Options& options, const std::filesystem::path& cache) {
   const Target target = target_of(options);
   // The file's faults are told when its entries are read.
@@ -57,8 +50,8 @@ class Tuner {
   }
 
   Json run(const NamedProblem& named, const Progress& progress) {
-    if (const Entry* entry = settled(named.problem)) return row_of(named, *entry);
-    if (estimates()) return row_of(named, record({estimate(named.problem, target_, compiler_)}));
+    if (const Entry* entry = settled(named.problem)) return row_for(named, *entry);
+    if (estimates()) return row_for(named, record({estimate(named.problem, target_, compiler_)}));
     const auto start = std::chrono::steady_clock::now();
     // The worker would otherwise compile a second time what is under way here.
     if (const auto started = compiling_.extract(describe(named.problem))) ahead_.wait_for(started.mapped());
@@ -67,7 +60,7 @@ class Tuner {
         worker_, named.problem, target_,
         {options_.effort, options_.warmup, [&](std::size_t done, std::size_t total) { progress.show(done, total); }},
         warn, known_[describe(named.problem)]);
-    Json row = row_of(named, record(tuned.entries));
+    Json row = row_for(named, record(tuned.entries));
     const auto elapsed =
         std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
     row.update(
