@@ -44,21 +44,23 @@ class ColumnTable {
   TW_DEVICE void load(const EpilogueArguments& arguments, const OutputShape& shape, Origin origin, u32 thread) const {
 #pragma unroll
     for (int first = 0; first < spec.cols && spec.column_fields != 0; first += spec.threads) {
-      write(first + thread, fetch(arguments, shape, origin, first + thread));
+      const u32 col = own_column(first, thread);
+      write(col, fetch(arguments, shape, origin, col));
     }
   }
 
-  /// The two halves of load(), for one column of the tile. The last column stands in for those behind it.
+  /// The steps of load(). The last column stands in for those behind it.
+  static TW_DEVICE u32 own_column(int first, u32 thread) { return min_of<u32>(first + thread, spec.cols - 1); }
+
   static TW_DEVICE Column fetch(const EpilogueArguments& arguments, const OutputShape& shape, Origin origin, u32 col) {
-    const u32 existing = min_of(origin.col + min_of<u32>(col, spec.cols - 1), u32(shape.cols - 1));
-    return Arithmetic::column(arguments, origin.batch, origin.batch * shape.batch_columns + existing);
+    const u32 existing = origin.batch * shape.batch_columns + min_of(origin.col + col, u32(shape.cols - 1));
+    return Arithmetic::column(arguments, origin.batch, existing);
   }
 
-  TW_DEVICE void write(u32 col, const Column& column) const {
-    const u32 place = column_place(min_of<u32>(col, spec.cols - 1));
+  TW_DEVICE void write(u32 col, Column column) const {
 #pragma unroll
     for (int field = 0; field < spec.column_fields; ++field) {
-      store_shared(address_ + field * spec.field_bytes + place, Bits<4>{column.reg[field]});
+      store_shared(address_ + field * spec.field_bytes + column_place(col), Bits<4>{column.reg[field]});
     }
   }
 

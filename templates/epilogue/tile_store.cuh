@@ -25,39 +25,31 @@ class TileStore {
   TW_DEVICE TileStore(const EpilogueArguments& arguments, const OutputShape& shape, u32 buffer, u32 columns)
       : arguments_(arguments), shape_(shape), buffer_(buffer), columns_(columns), rows_(columns + spec.rows_offset) {}
 
-  /// Fetches what finish() will need. Call it before the multiplication, which then hides the latency.
-  TW_DEVICE void prepare(Origin origin, u32 thread) const {
-    static_assert(!spec.holds_tables);
-    columns_.load(arguments_, shape_, origin, thread);
-    prefetch_tile(origin, thread);
-  }
-
-  /// One thread's share of the tables.
+  /// One thread's share of the tables of columns and rows.
   struct Held {
     typename Table::Column columns[ceil_div(spec.cols, spec.threads)];
     Bits<4> rows[ceil_div(spec.rows, spec.threads)][max_of(spec.row_fields, 1)];
   };
 
-  /// With `holds_tables`, this replaces prepare(), and write_tables() follows the multiplication.
-  TW_DEVICE Held fetch_tables(Origin origin, u32 thread) const {
+  /// Fetches what finish() will need. Call it before the multiplication, which then hides the latency. With
+  /// `holds_tables`, the result goes to write_tables() after the multiplication.
+  TW_DEVICE Held prepare(Origin origin, u32 thread) const {
     Held held{};
-#pragma unroll
-    for (int i = 0; i * spec.threads < spec.cols; ++i)
-      held.columns[i] = Table::fetch(arguments_, shape_, origin, i * spec.threads + thread);
-#pragma unroll
-    for (int i = 0; i * spec.threads < spec.rows; ++i) {
-      const u32 row = min_of(origin.row + i * spec.threads + thread, u32(shape_.rows - 1));
-      for_each_leaf<Epilogue, LeafKind::row>([&]<class L>(L) {
-        held.rows[i][L::index] = load_element<L::type>(arguments_.operands[L::position], row_number(origin.batch, row));
-      });
+    if constexpr (spec.holds_tables) {
+      held = fetch_tables(origin, thread);
+    } else {
+      columns_.load(arguments_, shape_, origin, thread);
     }
-    prefetch_tile(origin, thread);
+    if constexpr (spec.epilogue.residual)
+      prefetch(rectangle(arguments_.residual, origin, spec.rows, spec.cols), thread);
+    if constexpr (spec.epilogue.rule == Rule::expression) prefetch_operands(origin, thread);
     return held;
   }
 
   TW_DEVICE void write_tables(const Held& held, u32 thread) const {
 #pragma unroll
-    for (int i = 0; i * spec.threads < spec.cols; ++i) columns_.write(i * spec.threads + thread, held.columns[i]);
+    for (int i = 0; i * spec.threads < spec.cols; ++i)
+      columns_.write(Table::own_column(i * spec.threads, thread), held.columns[i]);
 #pragma unroll
     for (int i = 0; i * spec.threads < spec.rows; ++i) {
       const u32 row = i * spec.threads + thread;
@@ -103,10 +95,19 @@ class TileStore {
     }
   }
 
-  TW_DEVICE void prefetch_tile(Origin origin, u32 thread) const {
-    if constexpr (spec.epilogue.residual)
-      prefetch(rectangle(arguments_.residual, origin, spec.rows, spec.cols), thread);
-    if constexpr (spec.epilogue.rule == Rule::expression) prefetch_operands(origin, thread);
+  TW_DEVICE Held fetch_tables(Origin origin, u32 thread) const {
+    Held held{};
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.cols; ++i)
+      held.columns[i] = Table::fetch(arguments_, shape_, origin, Table::own_column(i * spec.threads, thread));
+#pragma unroll
+    for (int i = 0; i * spec.threads < spec.rows; ++i) {
+      const u32 row = min_of(origin.row + i * spec.threads + thread, u32(shape_.rows - 1));
+      for_each_leaf<Epilogue, LeafKind::row>([&]<class L>(L) {
+        held.rows[i][L::index] = load_element<L::type>(arguments_.operands[L::position], row_number(origin.batch, row));
+      });
+    }
+    return held;
   }
 
   TW_DEVICE void prefetch_operands(Origin origin, u32 thread) const {

@@ -145,19 +145,27 @@ class WarpgroupGemm {
           spec.cluster_parts > 1 ? next.work.batch : next.work.batch * shape_.order.basis.splits + next.work.split;
       const Origin origin{matrix, spec.swap ? next.first_y : x, spec.swap ? x : next.first_y};
       if (index < spec.teams * index_step()) follow_previous_kernel();
+      const auto held = store.prepare(origin, storers.thread);
+
+      // A barrier tells only two phases apart, so a team must not wait on the pipeline before its turn.
+      if (spec.teams > 1 && index != first_index()) {
+        pipeline_.skip(shape_.order[index - index_step()].stages);
+        sync_named(turn_barrier + team, consumer_threads);
+      }
       Accumulators acc;
+      u32 last_slot = 0;
       if constexpr (spec.promotes) {
-        const auto tables = store.fetch_tables(origin, storers.thread);
-        wait_for_other_team(team, index);
         multiply_and_promote(acc, next, own_x, consumer);
-        make_way_for_other_team(team, index);
-        store.write_tables(tables, storers.thread);
       } else {
-        store.prepare(origin, storers.thread);
-        wait_for_other_team(team, index);
         acc.template prepare<Wgmma>();
-        const u32 last_slot = start_multiplying(acc, next, own_x);
-        make_way_for_other_team(team, index);
+        last_slot = start_multiplying(acc, next, own_x);
+      }
+      if (spec.teams > 1 && index + index_step() < shape_.order.count) {
+        arrive_named(turn_barrier + 1 - team, consumer_threads);
+      }
+      if constexpr (spec.promotes) {
+        store.write_tables(held, storers.thread);
+      } else {
         acc.template wait<Wgmma>();
         pipeline_.release(last_slot);
       }
@@ -171,18 +179,6 @@ class WarpgroupGemm {
     }
     if (consumer == 0) wait_for_turn(consumer);          // No barrier is left half full.
     if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
-  }
-
-  /// A barrier tells only two phases apart, so a team must not wait on the pipeline before its turn.
-  TW_DEVICE void wait_for_other_team(u32 team, u32 index) {
-    if (spec.teams == 1 || index == first_index()) return;
-    pipeline_.skip(shape_.order[index - index_step()].stages);
-    sync_named(turn_barrier + team, consumer_threads);
-  }
-
-  TW_DEVICE void make_way_for_other_team(u32 team, u32 index) const {
-    if (spec.teams > 1 && index + index_step() < shape_.order.count)
-      arrive_named(turn_barrier + 1 - team, consumer_threads);
   }
 
   static TW_DEVICE void wait_for_turn(u32 consumer) {
