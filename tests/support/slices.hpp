@@ -128,7 +128,7 @@ inline void expect_slices_as_accurate_as_ffma(Machine& machine, const Target& gp
 
 inline void expect_special_values_of_every_operator(Machine& machine, const Target& gpu) {
   for (const auto& [words, pattern] :
-       {std::pair{"gemm type=f32 m=70 n=41 k=131 batch=2", "warpgroup-64x32-w1-swap-split2-slice_a"},
+       {std::pair{"gemm type=f32 m=70 n=41 k=131 batch=2 trans_b=true", "warpgroup-*-swap-split2-slice_a"},
         {"conv2d type=f32 n=2 h=9 w=8 c=32 k=32 groups=2 filter=3 pad=2 dilation=2", "warpgroup-*"},
         {"conv2d type=f32 n=2 h=13 w=12 c=3 k=20 filter=5 pad=2 stride=2", "warpgroup-*"},
         {"sparse_conv type=f32 c=10 k=20 filter=3 rows=300 neighbours=5", "warpgroup-*"}})
