@@ -82,12 +82,21 @@ int most_registers(const WarpSpec& spec) {
   return std::max(spec.registers, spec.accumulator_registers + expression + other_registers);
 }
 
+/// Where a later instruction has the tensor cores' peak, ptxas converts fp8 fragments to f16.
+bool converts_fp8(const WarpSpec& spec, const Device& device) {
+  return is_fp8(spec.type) && !device.has().full_rate_mma_sync;
+}
+
+/// ptxas converts the fragments of several steps ahead of their use.
+int most_registers(const WarpSpec& spec, const Device& device) {
+  return most_registers(spec) + (converts_fp8(spec, device) ? 4 * spec.fragment_registers : 0);
+}
+
 /// Of the rate at which the tensor cores can take bytes of depth. They are slower without wgmma.
 double mma_sync_share(const WarpSpec& spec, const Device& device) {
   const Architecture::Features has = device.has();
   if (is_nibble(spec.type) && !spec.unpacks && !has.int4_mma) return emulated_u4_share;
-  // Where a later instruction has the peak, ptxas converts fp8 to f16.
-  const bool widens = spec.unpacks || (is_fp8(spec.type) && !has.full_rate_mma_sync);
+  const bool widens = spec.unpacks || converts_fp8(spec, device);
   return (has.full_rate_mma_sync ? 1 : device.costs.mma_sync_share) / (widens ? 2 : 1);
 }
 
@@ -153,7 +162,7 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
       spec.warp_n % (4 * spec.b_tile.run) != 0) {
     return "has a tile that its threads cannot divide in this orientation";
   }
-  if (Rejection reason = reject_registers(spec)) return reason;
+  if (Rejection reason = reject_registers(most_registers(spec, device))) return reason;
   if (Rejection reason = reject_long_code(spec.epilogue, spec.accumulators)) return reason;
   return reject_shared_bytes(spec.shared_bytes, device.shared_bytes_per_block);
 }
@@ -161,7 +170,8 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
 int resident_blocks(const WarpSpec& spec, const Device& device) {
   constexpr int spare_registers = 24;
   constexpr int enough_warps = 24;
-  const int fitting = resident_blocks(device, spec.threads, most_registers(spec) + spare_registers, spec.shared_bytes);
+  const int fitting =
+      resident_blocks(device, spec.threads, most_registers(spec, device) + spare_registers, spec.shared_bytes);
   return std::clamp(fitting, 1, std::min(enough_warps / spec.warps, 16));
 }
 
@@ -187,8 +197,8 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
   const double other_instructions =
       copy_instructions(spec.a_tile) * (spec.windowed ? costs.window_factor : 1) + copy_instructions(spec.b_tile) +
       spec.steps * (fragment_instructions(spec.a_tile, a_registers) +
-                    fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers) +
-                    (is_fp8(spec.type) ? spec.accumulators : 0));
+                    fragment_instructions(spec.b_tile, spec.fragment_registers - a_registers));
+  const int promotions = is_fp8(spec.type) ? spec.steps / spec.promoted_steps * spec.accumulators : 0;
   const double fragment_bytes =
       spec.warps * (spec.warp_m + spec.warp_n) * spec.depth_bytes * (spec.tensor_cores ? 1 : 4);
   const bool staged = !spec.a_tile.async || !spec.b_tile.async;
@@ -198,7 +208,7 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
                       !(spec.a.k_major && spec.b.k_major);
   return {.resident = resident_blocks(spec, device),
           .warps = spec.warps,
-          .math_cycles = (products / rate + other_instructions * spec.warps / 4 * issue_cycles) *
+          .math_cycles = (products / rate + (other_instructions + promotions) * spec.warps / 4 * issue_cycles) *
                          (spills ? costs.spill_factor : 1),
           .serial_cycles = other_instructions * costs.instruction_cycles,
           .shared_bytes = fragment_bytes + spec.stage_bytes,

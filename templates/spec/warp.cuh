@@ -89,11 +89,12 @@ struct WarpSpec : WarpConfig, WarpBasis {
   // A step is the depth of one set of fragments. A scalar core reads K-major rows 8 bytes at a time.
   int step_bytes = tensor_cores ? 32 : a.k_major || b.k_major ? 8 : 4;
   int steps = depth_bytes / step_bytes;
+  int promoted_steps = min_of(steps, 4);              // That one partial sum of fp8 products spans.
   int accumulators = warp_m * warp_n / warp_threads;  // Of one thread.
   int accumulator_registers = sums_in_f16(instruction) ? accumulators / 2 : accumulators;
   bool unpacks = is_nibble(type) && instruction == Instruction::mma_m16n8k32;  // To bytes, in registers.
   // For the unpacked fragments, or for the sums that wait to be promoted.
-  int passing_registers = unpacks ? warp_m / 4 + 4 : is_fp8(type) ? 16 : 0;
+  int passing_registers = unpacks ? warp_m / 4 + 4 : is_fp8(type) ? accumulators : 0;
   int fragment_registers = tensor_cores ? (warp_m + warp_n) / 4 : (warp_m / 8 + warp_n / 4) * step_bytes / 4;
   int registers = accumulator_registers + 2 * fragment_registers + passing_registers + a_tile.registers +
                   b_tile.registers + (windowed ? 2 * a_tile.passes : 0) + 24;

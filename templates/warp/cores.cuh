@@ -75,10 +75,20 @@ class TensorCore : public WarpPlace<K> {
 #pragma unroll
         for (int turn = 0; turn < down; ++turn) {
           const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
-          add_products(acc_[i][j], operand<Side::first>(fragments.a[i], nibble), b.reg[j % 2 * 2],
-                       b.reg[j % 2 * 2 + 1]);
+          add_products(is_fp8(spec.type) ? partial_[i][j] : acc_[i][j], operand<Side::first>(fragments.a[i], nibble),
+                       b.reg[j % 2 * 2], b.reg[j % 2 * 2 + 1]);
         }
       }
+    }
+  }
+
+  /// For fp8: adds what has been multiplied since the last call to the accumulators.
+  TW_DEVICE void promote() {
+#pragma unroll
+    for (int i = 0; i < spec.accumulators; ++i) {
+      float& partial = partial_[i / 4 % down][i / 4 / down][i % 4];
+      acc_[i / 4 % down][i / 4 / down][i % 4] += partial;
+      partial = 0;
     }
   }
 
@@ -123,17 +133,13 @@ class TensorCore : public WarpPlace<K> {
   static TW_DEVICE void add_products(Sums& sums, Vector a, u32 b0, u32 b1) {
     if constexpr (in_f16) {
       mma_in_f16<spec.instruction>(sums, a, b0, b1);
-    } else if constexpr (is_fp8(spec.type)) {
-      Sums partial = {};
-      mma<spec.instruction, spec.type>(partial, a, b0, b1);
-#pragma unroll
-      for (int e = 0; e < 4; ++e) sums[e] += partial[e];
     } else {
       mma<spec.instruction, spec.unpacks ? traits_of(spec.type).widened : spec.type>(sums, a, b0, b1);
     }
   }
 
   Sums acc_[down][2 * across] = {};
+  Sums partial_[down][2 * across] = {};  // Only fp8 uses them.
 };
 
 /// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.

@@ -51,6 +51,9 @@ TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
       core.load(fragments[step % 2], pipeline + reading, pipeline + reading + spec.a_tile.bytes, step);
       if (step < shares) start(writing, step, shares);
       core.multiply(fragments[(step + 1) % 2]);
+      if constexpr (is_fp8(spec.type)) {
+        if ((step + 1) % spec.promoted_steps == 0) core.promote();
+      }
     }
     if constexpr (spec.steps == 1) fragments[1] = fragments[0];
     finish(writing);
@@ -58,6 +61,7 @@ TW_DEVICE void run_mainloop(Core& core, CopyA& a, CopyB& b, int stages) {
     reading = reading == (spec.stages - 1) * spec.stage_bytes ? 0 : reading + spec.stage_bytes;
   }
   core.multiply(fragments[1]);
+  if constexpr (is_fp8(spec.type)) core.promote();
   wait_for_copies<0>();
   __syncthreads();  // The epilogue takes over the pipeline's memory.
 }

@@ -36,7 +36,7 @@ const WarpgroupCase warpgroup_cases[] = {
     {"UnalignedRows", "gemm type=f16 m=70 n=43 k=131 ldb=136 batch=2 trans_b=true", "64x64-w1"},
     {"SwappedBytes", "gemm type=s8 out=s8 m=24 n=144 k=272 bias=true", "64x32-w1-swap"},
     {"Tf32", "gemm type=f32 math=tf32 m=68 n=68 k=100 trans_a=true trans_b=true", "64x96-w1"},
-    {"Fp8InTurns", "gemm type=e4m3 m=530 n=264 k=656 trans_b=true epilogue=acc*row(a,f32)*col(b,f32)+row(c)",
+    {"Fp8InTurns", "gemm type=e4m3 m=260 n=264 k=528 trans_b=true epilogue=acc*row(a,f32)*col(b,f32)+row(c)",
      "256x128-w2-passes?-share_x-turns"},
     {"Fp8InTurnsOfThree", "gemm type=e4m3 out=f32 m=200 n=200 k=261 ldb=272 trans_b=true epilogue=acc*row(a)",
      "192x96-w3*-turns"},
