@@ -52,14 +52,6 @@ TEST_P(Architectures, CompileTheirFavouritesWithoutSpills) {
   }
 }
 
-TEST_P(Architectures, CompileTheirNarrowArithmeticWithoutSpills) {
-  const Target gpu = target(GetParam());
-  std::vector<Problem> problems{problem("gemm type=f16 math=f16 m=4096 n=4096 k=4096")};
-  if (gpu.device.has().fp8) problems.push_back(problem("gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true"));
-  if (!gpu.device.has().int4_mma) problems.push_back(problem("conv2d type=u4 n=32 h=28 w=28 c=256 k=256 filter=3"));
-  for (const Problem& each : problems) expect_clean(each, config("warp-*", each, gpu), gpu);
-}
-
 TEST_P(Architectures, CompileRandomConfigs) {
   std::mt19937 random(device_named(GetParam()).architecture);
   const Target gpu = target(GetParam());
@@ -114,6 +106,16 @@ TEST(Compile, TheTilesFor99KibOfSharedMemoryHaveNoSpills) {
       const Problem stated = problem(words);
       expect_clean(stated, config(std::string("warp-mma*-") + tile, stated, target(name)), target(name));
     }
+  }
+}
+
+TEST(Compile, TheWarpFamilysNarrowArithmeticHasNoSpills) {
+  const char* in_f16 = "gemm type=f16 math=f16 m=4096 n=4096 k=4096";
+  const char* fp8 = "gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true";
+  const char* u4 = "conv2d type=u4 n=32 h=28 w=28 c=256 k=256 filter=3";
+  for (const auto& [name, words] : {std::pair("sm_75", in_f16), std::pair("sm_86", in_f16), std::pair("sm_89", fp8),
+                                    std::pair("sm_100", fp8), std::pair("sm_100", u4), std::pair("sm_120", u4)}) {
+    expect_clean(problem(words), config("*", problem(words), target(name)), target(name));
   }
 }
 

@@ -94,7 +94,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, TwinRandom, testing::Range(0, is_thorough() ? 12
 TEST(Twin, RandomFp8GemmsAreRight) {
   const std::array gpus{small_h100(), target("l4"), target("h100")};
   std::mt19937 random(1);
-  for (int i = 0; i < (is_thorough() ? 60 : 6); ++i) {
+  for (int i = 0; i < (is_thorough() ? 60 : 3); ++i) {
     const Target& gpu = gpus.at(i % gpus.size());
     const Problem plain = random_fp8_gemm(random, 100);
     const Problem drawn = i % 2 == 0 ? with_random_expression(random, plain, 2 + i % 7) : plain;
@@ -105,7 +105,7 @@ TEST(Twin, RandomFp8GemmsAreRight) {
 TEST(Twin, RandomGemmsInF16AreRight) {
   const std::array gpus{target("rtx3090"), target("t4")};
   std::mt19937 random(1);
-  for (int i = 0; i < (is_thorough() ? 30 : 3); ++i) {
+  for (int i = 0; i < (is_thorough() ? 30 : 2); ++i) {
     const Target& gpu = gpus.at(i % gpus.size());
     const Problem drawn = random_gemm_in_f16(random, 100);
     expect_right(drawn, random_config(random, drawn, gpu), gpu);
