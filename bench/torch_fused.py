@@ -86,6 +86,7 @@ class Layer:
 
     def _random_operands(self) -> Operands:
         fields, type = self.fields, self.fields["type"]
+        weight: tuple[int, ...]
         if self.is_conv:
             x = tuple(fields[size] for size in "nhwc")
             weight = (fields["k"], fields["c"] // fields.get("groups", 1), fields["filter"], fields["filter"])
@@ -131,7 +132,7 @@ class Layer:
 
 def replay_us(graph: torch.cuda.CUDAGraph, times: int) -> float:
     """Of one replay. An untimed one goes first, so that the GPU never waits for the host."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     graph.replay()
     start.record()
     for _ in range(times):
@@ -243,7 +244,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     context = tilewright.Context(options.cache)
     # A first call sets libraries up for its stream, so all work is on one that can be captured.
-    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
         for suite in [options.only] if options.only else SUITES:
             run_suite(context, suite)
 

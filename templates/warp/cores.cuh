@@ -133,8 +133,10 @@ class TensorCore : public WarpPlace<K> {
   static TW_DEVICE void add_products(Sums& sums, Vector a, u32 b0, u32 b1) {
     if constexpr (in_f16) {
       mma_in_f16<spec.instruction>(sums, a, b0, b1);
+    } else if constexpr (spec.unpacks) {
+      mma<spec.instruction, Type::u8>(sums, a, b0, b1);
     } else {
-      mma<spec.instruction, spec.unpacks ? traits_of(spec.type).widened : spec.type>(sums, a, b0, b1);
+      mma<spec.instruction, spec.type>(sums, a, b0, b1);
     }
   }
 

@@ -56,6 +56,11 @@ def _summed_product(left: Tensor, right: Tensor, shape: torch.Size, tf32: bool) 
     return _sum_to(matmul(left.mT, right, tf32=tf32), shape)
 
 
+def _widened(operands: Sequence[Tensor | None], gradient: Tensor) -> list[Any]:
+    """Only float8 operands differ from their result, whose dtype holds them exactly."""
+    return [None if each is None else each.to(gradient.dtype) for each in operands]
+
+
 def _remember_matmul(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, ctx.tf32 = inputs
     ctx.shapes = a.shape, b.shape
@@ -63,8 +68,7 @@ def _remember_matmul(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    # Only float8 operands differ from their result, whose dtype holds them exactly.
-    a, b = (None if each is None else each.to(gradient.dtype) for each in ctx.saved_tensors)
+    a, b = _widened(ctx.saved_tensors, gradient)
     shape_a, shape_b = matrices = ctx.shapes
     if len(shape_b) == 1:
         gradient, b, shape_b = gradient.unsqueeze(-1), None if b is None else b.unsqueeze(-1), (*shape_b, 1)
@@ -100,7 +104,7 @@ def _before_activation(ctx: Any, saved: tuple[Tensor, ...], gradient: Tensor) ->
 
 def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors  # Checkpointing gives them only once.
-    x, weight = (each.to(gradient.dtype) for each in saved[:2])
+    x, weight = _widened(saved[:2], gradient)
     needed = ctx.needs_input_grad
     gradient = _before_activation(ctx, saved, gradient)
     return (
