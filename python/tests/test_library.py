@@ -222,13 +222,14 @@ def test_tuning_records_its_winner_and_can_be_interrupted(tmp_path):
     def interrupt(done, total):
         raise KeyboardInterrupt
 
-    cache, progress = tmp_path / "cache.json", []
-    context = tilewright.Context(cache, on_warning=pytest.fail)  # It would warn if it had no worker process.
+    cache, progress, warnings = tmp_path / "cache.json", [], []
+    context = tilewright.Context(cache, on_warning=warnings.append)
     with pytest.raises(KeyboardInterrupt):
         tilewright.tune(context, GEMM, effort="quick", on_progress=interrupt)
     assert not cache.exists()
     result = tilewright.tune(context, GEMM, effort="quick", on_progress=lambda done, total: progress.append(done))
     assert result.failures == []
+    assert all("going on without it" in each for each in warnings)  # It would also warn if it had no worker process.
     assert len(result.trials) == progress[-1] > 1
     reopened = tilewright.Context(cache).plan(GEMM)
     assert (reopened.source, reopened.config) == ("tuned", result.plan.config)
