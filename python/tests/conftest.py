@@ -22,18 +22,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real GPU")
     os.environ["TILEWRIGHT_CACHE_DIR"] = str(BUILD / "store")
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(BUILD / "inductor")
+    gc.set_threshold(50_000)  # The collector would spend a tenth of the time on the objects of PyTorch's modules.
     torch.backends.cudnn.allow_tf32 = False
     if HAS_GPU:
         # set_default_device() is a mode, which would send every call through the dispatcher.
         torch.set_default_tensor_type(torch.cuda.FloatTensor)
     else:
         use_twin()
-
-
-def pytest_collection_finish():
-    # The collector would spend a tenth of the time walking the objects of PyTorch's modules.
-    gc.freeze()
-    gc.set_threshold(50_000)
 
 
 def pytest_report_header():
