@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "common/errors.hpp"
 #include "tests/twin/state.hpp"
@@ -22,14 +23,27 @@ struct Scheduler {
   const void* const* arguments;
   Cluster cluster;
   Block* block = nullptr;
-  ucontext_t context{};
+  ResumePoint resume_point{};
   u64 round = 0;  // In each, every warp runs until it sleeps.
   std::string fault{};
 };
 
 Scheduler* scheduler = nullptr;
 
-void yield() { swapcontext(&this_thread().context, &scheduler->context); }
+// Most of a kernel's time would go to swapcontext(), which makes a system call for the mask of signals. The compiler's
+// own jumps make none. They must not stand in the function that sets their target.
+[[noreturn, gnu::noinline]] void jump_to(ResumePoint& point) { __builtin_longjmp(point.data(), 1); }
+
+void yield() {
+  if (__builtin_setjmp(this_thread().resume_point.data()) == 0) jump_to(scheduler->resume_point);
+}
+
+/// Returns when the thread yields.
+void resume(Thread& thread) {
+  if (__builtin_setjmp(scheduler->resume_point.data()) != 0) return;
+  if (!std::exchange(thread.started, true)) setcontext(&thread.start);
+  jump_to(thread.resume_point);
+}
 
 bool can_run(const Thread& thread) {
   return !thread.exited && (thread.sleep.counter == nullptr || *thread.sleep.counter != thread.sleep.value);
@@ -73,6 +87,7 @@ void thread_main() {
     --barrier->members;
     open_if_complete(*barrier);
   }
+  jump_to(scheduler->resume_point);
 }
 
 /// Returns whether any of its lanes could run.
@@ -83,7 +98,7 @@ bool run_warp(Block& block, std::size_t warp) {
   for (int lane = 0, idle = 0; idle < warp_threads; lane = (lane + 1) % warp_threads, ++idle) {
     thread_index.x = warp * warp_threads + lane;
     if (!can_run(this_thread())) continue;
-    swapcontext(&scheduler->context, &this_thread().context);
+    resume(this_thread());
     if (!scheduler->fault.empty()) fail("{}", scheduler->fault);
     ran = true;
     idle = -1;
@@ -120,10 +135,9 @@ void start_block(Block& block, u32 index, const tilewright::Launch& launch) {
   block.barrier.members = launch.threads;
   std::size_t stack = std::size_t{index % launch.cluster_blocks} * launch.threads;
   for (Thread& thread : block.threads) {
-    getcontext(&thread.context);
-    thread.context.uc_stack = {.ss_sp = stack_of(stack++), .ss_flags = 0, .ss_size = stack_bytes};
-    thread.context.uc_link = &scheduler->context;
-    makecontext(&thread.context, thread_main, 0);
+    getcontext(&thread.start);
+    thread.start.uc_stack = {.ss_sp = stack_of(stack++), .ss_flags = 0, .ss_size = stack_bytes};
+    makecontext(&thread.start, thread_main, 0);
   }
 }
 

@@ -71,8 +71,13 @@ struct Sleep {
   u32 which = 0;
 };
 
+/// Where a fiber goes on, as __builtin_setjmp() keeps it.
+using ResumePoint = std::array<void*, 5>;
+
 struct Thread {
-  ucontext_t context{};
+  ucontext_t start{};
+  bool started = false;
+  ResumePoint resume_point{};
   Sleep sleep;
   bool exited = false;
   bool followed_previous_kernel = false;
