@@ -1,4 +1,0 @@
-// For tests/gpu/kernels_test.cpp, which includes it by this name.
-#pragma once
-
-#include "runtime/precompiler.hpp"
