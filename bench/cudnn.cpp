@@ -273,7 +273,8 @@ std::vector<Peer> peers_for(const Conv2d& conv, int ordinal) {
   in_f16.intermediate = false;
   std::vector<Peer> peers{{same.type == conv.type ? "cuDNN" : "cuDNN in s8", same, runs_for(same, true, ordinal)}};
   // cuDNN has no fast integer engine for many channel counts and for groups, where people would run it in f16.
-  if (conv.groups > 1 || conv.c % 16 != 0 || conv.k % 16 != 0 || peers.front().runs.empty()) {
+  // Its fused engines for f32 can be many times slower than the convolution alone.
+  if (conv.type == Type::f32 || conv.groups > 1 || conv.c % 16 != 0 || conv.k % 16 != 0 || peers.front().runs.empty()) {
     peers.push_back({"cuDNN without the epilogue", same, runs_for(same, false, ordinal)});
     if (!is_float(conv.type)) peers.push_back({"cuDNN in f16", in_f16, runs_for(in_f16, true, ordinal)});
     if (!is_float(conv.type))

@@ -223,8 +223,9 @@ Rotation::Rotation(Machine& machine, const Problem& problem) : machine_(machine)
     const RecipeOperand& operand = operands[index];
     const i64 step_bytes = round_up(bytes_at(index) + vector_bytes, 512);
     const u64 address = buffers_.emplace_back(machine.allocate(copies * step_bytes)).address;
-    fill(machine, {address, stored_type(operand.type), 1, 1, copies * step_bytes / bytes_of(operand.type), 0, 1, 1},
-         unsigned(operand.role), false);
+    // Packed f32 weights may hold bf16 slices. Pairs of bf16 make good floats, but the halves of a float do not.
+    const Type type = operand.prepared && operand.type == Type::f32 ? Type::bf16 : stored_type(operand.type);
+    fill(machine, {address, type, 1, 1, copies * step_bytes / bytes_of(type), 0, 1, 1}, unsigned(operand.role), false);
     for (i64 copy = 0; copy < copies; ++copy)
       bindings_[copy].pointers.at(index) = address + copy * step_bytes + operand.align_bytes % vector_bytes;
   }

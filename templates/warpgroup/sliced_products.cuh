@@ -50,20 +50,24 @@ class SlicedFragments {
   Vector passes_[slice_passes][Steps];
 };
 
-/// Floats in global memory, `step_bytes` apart. Without an address they are zeros.
+/// Floats in global memory, `step_bytes` apart. Without an address, and from `count` on, they are zeros.
 struct FloatRun {
   u64 address;
   i64 step_bytes = 4;
 
-  TW_DEVICE float operator[](int index) const {
-    return from_bits<Type::f32>(load_global<4>(address + index * step_bytes, address != 0));
+  TW_DEVICE float at(int index, int count) const {
+    return from_bits<Type::f32>(load_global<4>(address + index * step_bytes, address != 0 && index < count));
   }
 };
 
 /// Adds `count` products to `sum` by FFMA. A NaN stays one, so it ends the work.
 TW_DEVICE float add_plain_products(float sum, FloatRun x, FloatRun y, int count) {
+  constexpr int batch = 8;  // Whose loads are in flight together.
 #pragma unroll 1
-  for (int i = 0; i < count && sum == sum; ++i) sum = fmaf(x[i], y[i], sum);  // NOLINT(misc-redundant-expression)
+  for (int first = 0; first < count && sum == sum; first += batch) {  // NOLINT(misc-redundant-expression)
+#pragma unroll
+    for (int i = first; i < first + batch; ++i) sum = fmaf(x.at(i, count), y.at(i, count), sum);
+  }
   return sum;
 }
 
