@@ -103,9 +103,10 @@ i64 block_count(const PatchSpec& spec, const ConvCase& in) {
 TensorMapRecipe weights_of(const PatchSpec& spec, const OperandList& operands) {
   const Geometry& g = spec.g;
   const i64 offset_bytes = g.has_widened || g.sliced ? g.widened_offset : g.matrix_offset;
-  return weight_tensor_map({find_address(operands, Operand::weights, offset_bytes).value(), i64{g.weight_planes} * g.packed_cols,
-                            i64{g.depth_bytes} * spec.widening},
-                           spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes), g.type == Type::f32 && !g.sliced);
+  return weight_tensor_map({find_address(operands, Operand::weights, offset_bytes).value(),
+                            i64{g.weight_planes} * g.packed_cols, i64{g.depth_bytes} * spec.widening},
+                           spec.column_run, spec.tile_n, panel_bytes_of(spec.tap_row_bytes),
+                           g.type == Type::f32 && !g.sliced);
 }
 
 /// See load_im2col(). Unless the patch gathers, an image is one long row. A load picks its block of channels as it
@@ -207,7 +208,8 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
                                  : patch_bytes / (spec.g.merges_taps ? vector_bytes : spec.g.align_bytes) /
                                        spec.patch.threads * costs.patch_copy_cycles;
   const double group_cycles =
-      spec.g.sliced ? spec.slabs * sliced_slab_cycles(spec.tile_n, spec.group_taps * spec.tap_steps, device) : costs.patch_group_cycles;
+      spec.g.sliced ? spec.slabs * sliced_slab_cycles(spec.tile_n, spec.group_taps * spec.tap_steps, device)
+                    : costs.patch_group_cycles;
   const double alone = blend({math, spec.chunks * spec.tap_groups * group_cycles, copies}, device) +
                        store / spec.warpgroups * costs.patch_store_cycles;
 
@@ -245,8 +247,12 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
           ? 0
           : costs.patch_split_us +
                 cycles_us(spec.consumers * spec.buffer_bytes / costs.cluster_bytes_per_cycle, device);
-  return costs.patch_start_us + (spec.tma ? costs.patch_tma_us : 0) + (overlaps ? 0 : costs.patch_overlap_us) +
-         busiest_us * crowding_factor(blocks / blocks_per_sm, device) + split_us;
+  // Nothing overlaps with the first patches, or with fetching the loop's code.
+  const double fill_cycles = double(spec.teams) * spec.patch.bytes / spec.patch.panel_bytes * costs.patch_fill_row_cycles +
+   spec.chunks_per_turn * spec.taps * spec.tap_steps * spec.slabs * costs.patch_code_cycles;
+  return costs.patch_start_us + cycles_us(fill_cycles, device) + (spec.tma ? costs.patch_tma_us : 0) +
+         (overlaps ? 0 : costs.patch_overlap_us) + busiest_us * crowding_factor(blocks / blocks_per_sm, device) +
+         split_us;
 }
 
 Launch ConvWarpgroup::launch(const PatchConfig& kernel, const ConvCase& in) {
@@ -254,20 +260,21 @@ Launch ConvWarpgroup::launch(const PatchConfig& kernel, const ConvCase& in) {
   const OperandList operands = operands_of(in.conv);
   std::vector<TensorMapRecipe> tensor_maps{weights_of(spec, operands)};
   if (spec.tma) tensor_maps.push_back(input_tensor_map(spec.patch, in.conv.n, operands));
-  return launch_of(in, {.entry = "conv_warpgroup",
-                        .header = "conv/warpgroup.cuh",
-                        .spec = constant<PatchConfig, PatchBasis>("spec", spec),
-                        .definitions = wgmma_definition(spec.g.sliced ? Type::bf16 : in.conv.type, spec.tile_n, std::nullopt, true) +
-                                       "using Multiplier = WarpgroupConv<Kernel, Wgmma>;\n",
-                        .call = "Multiplier(parameters, shape, tensor_maps).run();",
-                        .blocks = block_count(spec, in),
-                        .threads = spec.threads,
-                        .blocks_per_sm = spec.blocks_per_sm,
-                        .shared_bytes = spec.shared_bytes,
-                        .cluster_blocks = spec.cluster_parts,
-                        .row_blocks = row_blocks(spec, in),
-                        .tensor_maps_type = "Multiplier::Maps",
-                        .tensor_maps = std::move(tensor_maps)});
+  return launch_of(
+      in, {.entry = "conv_warpgroup",
+           .header = "conv/warpgroup.cuh",
+           .spec = constant<PatchConfig, PatchBasis>("spec", spec),
+           .definitions = wgmma_definition(spec.g.sliced ? Type::bf16 : in.conv.type, spec.tile_n, std::nullopt, true) +
+                          "using Multiplier = WarpgroupConv<Kernel, Wgmma>;\n",
+           .call = "Multiplier(parameters, shape, tensor_maps).run();",
+           .blocks = block_count(spec, in),
+           .threads = spec.threads,
+           .blocks_per_sm = spec.blocks_per_sm,
+           .shared_bytes = spec.shared_bytes,
+           .cluster_blocks = spec.cluster_parts,
+           .row_blocks = row_blocks(spec, in),
+           .tensor_maps_type = "Multiplier::Maps",
+           .tensor_maps = std::move(tensor_maps)});
 }
 
 }  // namespace tilewright

@@ -6,7 +6,6 @@
 #include "tests/gpu/support.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/slices.hpp"
-    =======
 #include "tuner/testbed.hpp"
 #include "tuner/workload.hpp"
 
