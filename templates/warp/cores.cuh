@@ -75,19 +75,19 @@ class TensorCore : public WarpPlace<K> {
 #pragma unroll
         for (int turn = 0; turn < down; ++turn) {
           const int i = j % 2 == 0 ? turn : down - 1 - turn;  // Back and forth, to reuse operand registers.
-          add_products(is_fp8(spec.type) ? partial_[i][j] : acc_[i][j], operand<Side::first>(fragments.a[i], nibble),
-                       b.reg[j % 2 * 2], b.reg[j % 2 * 2 + 1]);
+          add_products(acc_[i][j], operand<Side::first>(fragments.a[i], nibble), b.reg[j % 2 * 2],
+                       b.reg[j % 2 * 2 + 1]);
         }
       }
     }
   }
 
-  /// For fp8: adds what has been multiplied since the last call to the accumulators.
+  /// For fp8: moves what has been multiplied since the last call to the promoted sums.
   TW_DEVICE void promote() {
 #pragma unroll
     for (int i = 0; i < spec.accumulators; ++i) {
-      float& partial = partial_[i / 4 % down][i / 4 / down][i % 4];
-      acc_[i / 4 % down][i / 4 / down][i % 4] += partial;
+      float& partial = acc_[i / 4 % down][i / 4 / down][i % 4];
+      promoted_.sums[i / 4 % down][i / 4 / down][i % 4] += partial;
       partial = 0;
     }
   }
@@ -99,6 +99,8 @@ class TensorCore : public WarpPlace<K> {
     const Sums& sums = acc_[i / 2][j / 4 * 2 + half];
     if constexpr (in_f16) {
       return from_bits<Type::f16>(Bits<4>{sums[i % 2]}, element);
+    } else if constexpr (is_fp8(spec.type)) {
+      return promoted_.sums[i / 2][j / 4 * 2 + half][i % 2 * 2 + element];
     } else if constexpr (spec.unpacks) {
       return sums[i % 2 * 2 + element] >> widened_shift(spec.type);
     } else {
@@ -141,7 +143,11 @@ class TensorCore : public WarpPlace<K> {
   }
 
   Sums acc_[down][2 * across] = {};
-  Sums partial_[down][2 * across] = {};  // Only fp8 uses them.
+  struct Promoted {
+    Sums sums[down][2 * across];
+  };
+  struct Nothing {};
+  [[no_unique_address]] Either<is_fp8(spec.type), Promoted, Nothing> promoted_ = {};
 };
 
 /// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.
