@@ -18,7 +18,7 @@ namespace tilewright {
 TW_FIELDS(WarpTile, m, n, depth_bytes, warps_m, warps_n)
 TW_FIELDS(WarpConfig, instruction, tile, async, stages)
 TW_FIELDS(WarpgroupTile, x, y, warpgroups, teams, blocks_per_sm)
-TW_FIELDS(WarpgroupConfig, tile, swap, passes, multicast, cluster_split, turns)
+TW_FIELDS(WarpgroupConfig, tile, swap, passes, multicast, cluster_split)
 TW_FIELDS(PatchConfig, tile, chunk_bytes, tma)
 TW_FIELDS(DepthwiseTile, rows, cols)
 TW_FIELDS(DepthwiseConfig, tile)

@@ -18,7 +18,6 @@ const Matrix& matrix_x(bool swap, const GemmLayout& layout) { return swap ? layo
 const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layout.a : layout.b; }
 
 bool is_sliced(const Gemm& gemm) { return allows_slices(gemm.type, gemm.math, gemm.k); }
-bool promotes(const Gemm& gemm) { return is_fp8(gemm.type) || is_sliced(gemm); }
 
 WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
   const Matrix& x = matrix_x(kernel.swap, in.layout);
@@ -78,7 +77,7 @@ const std::vector<WarpgroupTile>& warpgroup_tiles(const Gemm& gemm) {
                  {{256, 112, 2}, {256, 96, 2}, {128, 176, 2}, {128, 144, 2}, {192, 96, 3}, {192, 64, 3}, {192, 40, 3}});
     return tiles;
   }();
-  return promotes(gemm) ? for_promotion : list;
+  return is_fp8(gemm.type) || is_sliced(gemm) ? for_promotion : list;
 }
 
 /// Whether wgmma can take the operands as they lie, as X and Y.
@@ -97,17 +96,11 @@ Rejection reject_operands(bool swap, const GemmCase& in) {
   return reject_classes(matrix_x(swap, in.layout));
 }
 
-bool can_take_turns(const WarpgroupTile& tile, const Gemm& gemm) {
-  return promotes(gemm) && tile.warpgroups > 1 && tile.teams == 1;
-}
-
 Rejection reject_kernel(const WarpgroupConfig& kernel, const GemmCase& in) {
   if (!std::ranges::contains(warpgroup_tiles(in.gemm), kernel.tile)) return "is not one of this version's tiles";
   if (!is_float(in.gemm.type) && kernel.tile.y > 32 && kernel.tile.y % 16 != 0)
     return "has a width that integer wgmma lacks";
   if (kernel.passes != power_of_two_in(kernel.passes, max_passes)) return "needs 1, 2, 4 or 8 passes";
-  if (kernel.turns && !can_take_turns(kernel.tile, in.gemm))
-    return "takes turns only where it promotes, in one team of several warpgroups";
   if (Rejection reason = reject_operands(kernel.swap, in)) return reason;
   if (Rejection reason = reject_clusters(kernel, in)) return reason;
   const WarpgroupSpec spec = warpgroup_spec(kernel, in);
@@ -235,8 +228,6 @@ std::vector<Config> GemmWarpgroup::configs(const GemmCase& in) {
       if (reject_operands(swap, {in.gemm, config, in.target})) continue;
       for (const WarpgroupTile& tile : warpgroup_tiles(in.gemm)) {
         add_variants(configs, config, {.tile = tile, .swap = swap}, in);
-        if (can_take_turns(tile, in.gemm))
-          add_variants(configs, config, {.tile = tile, .swap = swap, .turns = true}, in);
       }
     }
   }

@@ -14,7 +14,7 @@
 // Two teams of consumers play ping-pong: each takes every other tile, and a named barrier passes the turn on.
 //
 // Sums of fp8 or sliced products are promoted after every stage, during which their warpgroup has nothing on the tensor
-// cores. The other warpgroups fill that gap if they are out of phase with it, which `turns` enforces.
+// cores. The other warpgroups fill that gap: they fall out of phase by themselves, and barriers gain nothing.
 #pragma once
 
 #include "templates/gemm/box_operand.cuh"
@@ -46,10 +46,9 @@ class WarpgroupGemm {
   static constexpr int x_sharers = spec.multicast == Multicast::x ? 2 : 1;
   static constexpr int y_sharers = spec.multicast == Multicast::y ? 2 : 1;
   static constexpr int consumer_threads = spec.consumers * warpgroup_threads;
-  // Named barriers: 0 is __syncthreads, then one per team's turn, one per consumer, and one per consumer's turn.
+  // Named barriers: 0 is __syncthreads, then one per team's turn, and one per consumer.
   static constexpr u32 turn_barrier = 1;
   static constexpr u32 consumer_barrier = 3;
-  static constexpr u32 consumer_turn_barrier = consumer_barrier + spec.consumers;
 
  public:
   using Maps = TensorMaps<tensor_map_count>;
@@ -140,7 +139,6 @@ class WarpgroupGemm {
     const TileStore<Store> store(parameters_.epilogue, shape_.c,
                                  shared_base() + spec.staging_offset + consumer * spec.store.piece_bytes,
                                  shared_base() + spec.columns_offset + consumer * spec.store.columns_bytes);
-    if (consumer == spec.consumers - 1) pass_turn(consumer);  // The first consumer starts.
 #pragma unroll 1
     for (u32 index = first_index() + team * index_step(); index < shape_.order.count;
          index += spec.teams * index_step()) {
@@ -160,7 +158,7 @@ class WarpgroupGemm {
       Accumulators acc;
       u32 last_slot = 0;
       if constexpr (spec.promotes) {
-        multiply_and_promote(acc, next, own_x, consumer);
+        multiply_and_promote(acc, next, own_x);
       } else {
         acc.template prepare<Wgmma>();
         last_slot = start_multiplying(acc, next, own_x);
@@ -185,7 +183,6 @@ class WarpgroupGemm {
       store.template finish<spec.cluster_parts>(acc, origin, storers, part());
       if constexpr (spec.cluster_parts > 1) break;  // Such a launch has a block for every job.
     }
-    if (consumer == 0) wait_for_turn(consumer);          // No barrier is left half full.
     if constexpr (spec.store.by_tma) storers.acquire();  // Shared memory must outlive TMA's reads.
   }
 
@@ -200,52 +197,33 @@ class WarpgroupGemm {
                               min_of(work.stages * spec.depth, shape_.k - first));
   }
 
-  static TW_DEVICE void wait_for_turn(u32 consumer) {
-    if constexpr (spec.turns) sync_named(consumer_turn_barrier + consumer, 2 * warpgroup_threads);
-  }
-
-  static TW_DEVICE void pass_turn(u32 consumer) {
-    if constexpr (spec.turns)
-      arrive_named(consumer_turn_barrier + (consumer + 1) % spec.consumers, 2 * warpgroup_threads);
-  }
-
   template <class XStep>
-  TW_DEVICE void start_slab(float (&partial)[spec.slab_registers], const XStep (&x)[steps], const Job& job,
-                            u32 consumer) const {
+  TW_DEVICE void start_slab(float (&partial)[spec.slab_registers], const XStep (&x)[steps], const Job& job) const {
     const auto y = [&](int step, int plane) { return job.y.step(y_tile(plane), 0, 0, step); };
     if constexpr (spec.sliced) {
-      const SlicedFragments<steps> slices([&](int step) { return x[step]; });
-      if constexpr (spec.turns) pipeline_.wait_until_full();  // As below, or ptxas would slice during the turn.
-      wait_for_turn(consumer);
-      slices.template multiply<Wgmma>(partial, y);
-      pass_turn(consumer);
+      SlicedFragments<steps>([&](int step) { return x[step]; }).template multiply<Wgmma>(partial, y);
     } else {
-      wait_for_turn(consumer);
       begin_wgmma_group();
 #pragma unroll
-      for (int step = 0; step < steps; ++step) {
-        if (step == steps - 1) pass_turn(consumer);  // The next warpgroup takes about one step to wake up.
-        Wgmma::multiply(partial, x[step], y(step, 0), step > 0);
-      }
+      for (int step = 0; step < steps; ++step) Wgmma::multiply(partial, x[step], y(step, 0), step > 0);
       commit_wgmma_group();
     }
   }
 
   /// Sums each slab of each stage from zero, and adds that to `acc`.
-  TW_DEVICE void multiply_and_promote(Accumulators& acc, const Job& job, u32 own_x, u32 consumer) {
+  TW_DEVICE void multiply_and_promote(Accumulators& acc, const Job& job, u32 own_x) {
     WarpgroupAccumulators<Number<spec.type>, 1, spec.tile_y, spec.x_tile.run, spec.swap> partial;
     partial.template prepare<Wgmma>();
     acc.clear();
 #pragma unroll 1
     for (int stage = 0; stage < job.work.stages; ++stage, pipeline_.next()) {
+      pipeline_.wait_until_full();
 #pragma unroll
       for (int slab = 0; slab < spec.slabs; ++slab) {
-        // A repeated wait ends the basic block, or ptxas would wait for the turn first, and promote during it.
-        if (slab == 0 || spec.turns) pipeline_.wait_until_full();
         decltype(job.x.step(0, 0, 0, 0)) x[steps];
 #pragma unroll
         for (int step = 0; step < steps; ++step) x[step] = job.x.step(x_tile(), own_x, slab * slab_rows, step);
-        start_slab(partial.slabs[0], x, job, consumer);
+        start_slab(partial.slabs[0], x, job);
         partial.template wait<Wgmma>(slab);
         if (slab == spec.slabs - 1) pipeline_.release(pipeline_.slot());
 #pragma unroll

@@ -82,7 +82,6 @@ struct WarpgroupConfig {
   int passes = 1;
   Multicast multicast = Multicast::none;
   bool cluster_split = false;  // The parts of a split sum meet in a cluster, not in a second launch.
-  bool turns = false;          // A team's warpgroups use the tensor cores in a fixed order while they promote sums.
   constexpr bool operator==(const WarpgroupConfig&) const = default;
 };
 

@@ -168,7 +168,8 @@ TEST(Compile, EveryKindOfWarpgroupKernelOverlapsItsWgmma) {
   const Target h100 = target("h100");
   for (const char* words : {"gemm type=f16 m=4096 n=4096 k=4096 trans_b=true", "gemm type=s8 m=4096 n=4096 k=4096",
                             "gemm type=bf16 m=8000 n=512 k=1761", "gemm type=f16 m=64 n=256 k=8192",
-                            "gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true",
+                            "gemm type=e4m3 m=4096 n=4096 k=4096 trans_b=true", "gemm type=f32 m=4096 n=4096 k=4096",
+                            "conv2d type=f32 n=64 h=14 w=14 c=256 k=256 filter=1",
                             "conv2d type=u8 n=64 h=28 w=28 c=128 k=128 filter=3 pad=1 bias=true activation=relu",
                             "conv2d type=u4 n=64 h=14 w=14 c=256 k=1024 filter=1 layout=nchw64 residual=true",
                             "conv2d type=f16 n=8 h=224 w=224 c=3 k=64 filter=7 stride=2 pad=3",
@@ -204,7 +205,7 @@ TEST_P(WarpgroupTiles, CompileWithoutSpillsOrSerializedWgmma) {
 TEST(Compile, SparseTilesHaveNoSpillsOrSerializedWgmma) {
   const Target h100 = target("h100");
   for (const char* words : {"type=f16 c=5 k=19", "type=f16 c=96 k=96 bias=true residual=true activation=relu",
-                            "type=bf16 c=256 k=256", "type=f32 math=tf32 c=64 k=128"}) {
+                            "type=bf16 c=256 k=256", "type=f32 c=32 k=64", "type=f32 math=tf32 c=64 k=128"}) {
     const Problem layer = problem(std::string("sparse_conv filter=3 rows=90000 neighbours=6 ") + words);
     const std::vector<Candidate> candidates = matching("warpgroup-*", layer, h100);
     for (std::size_t i = 0; i < (is_thorough() ? 10U : 5U); ++i) {

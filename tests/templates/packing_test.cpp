@@ -38,6 +38,8 @@ TEST(PackedLayout, ItsKeyChangesWhenItsBytesDoAndOnlyThen) {
       {"conv2d type=u4 n=1 h=9 w=9 c=64 k=8 filter=2", 0x62c5366ccf060c31, 0xafdda7e05842f168},
       {"conv2d type=s8 n=1 h=9 w=9 c=32 k=32 filter=3 groups=8", 0x5b2300dc9bcd82bb, 0x6117c932d78cb9d6},
       {"conv2d type=s8 n=1 h=9 w=9 c=20 k=20 filter=3 groups=20", 0x28b894849fc790ab, 0x98a85951ff3eb912},
+      {"conv2d type=f32 n=1 h=9 w=9 c=9 k=8 filter=3", 0x1, 0x1},
+      {"sparse_conv type=f32 c=9 k=7 filter=3,1,3 rows=99 neighbours=2", 0x2, 0x2},
       {"sparse_conv type=bf16 c=5 k=40 filter=3 rows=99 neighbours=2", 0x7d9c6b1e928b1e55, 0xa2b6b77f038bc505},
       {"sparse_conv type=f32 c=6 k=7 filter=3,1,3 rows=99 neighbours=2", 0x3a5447431cd9d4ad, 0x7190063a03466780},
       {"sparse_conv type=f32 math=tf32 c=6 k=7 filter=3,1,3 rows=99 neighbours=2", 0x5ff43a36daed63bb,
