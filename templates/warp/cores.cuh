@@ -82,13 +82,11 @@ class TensorCore : public WarpPlace<K> {
     }
   }
 
-  /// For fp8: moves what has been multiplied since the last call to the promoted sums.
-  TW_DEVICE void promote() {
+  TW_DEVICE void clear() {
 #pragma unroll
-    for (int i = 0; i < spec.accumulators; ++i) {
-      float& partial = acc_[i / 4 % down][i / 4 / down][i % 4];
-      promoted_.sums[i / 4 % down][i / 4 / down][i % 4] += partial;
-      partial = 0;
+    for (int i = 0; i < spec.accumulator_registers; ++i) {
+      constexpr int count = in_f16 ? 2 : 4;
+      acc_[i / count % down][i / count / down][i % count] = 0;
     }
   }
 
@@ -99,8 +97,6 @@ class TensorCore : public WarpPlace<K> {
     const Sums& sums = acc_[i / 2][j / 4 * 2 + half];
     if constexpr (in_f16) {
       return from_bits<Type::f16>(Bits<4>{sums[i % 2]}, element);
-    } else if constexpr (is_fp8(spec.type)) {
-      return promoted_.sums[i / 2][j / 4 * 2 + half][i % 2 * 2 + element];
     } else if constexpr (spec.unpacks) {
       return sums[i % 2 * 2 + element] >> widened_shift(spec.type);
     } else {
@@ -143,11 +139,27 @@ class TensorCore : public WarpPlace<K> {
   }
 
   Sums acc_[down][2 * across] = {};
-  struct Promoted {
-    Sums sums[down][2 * across];
-  };
-  struct Nothing {};
-  [[no_unique_address]] Either<is_fp8(spec.type), Promoted, Nothing> promoted_ = {};
+};
+
+/// For fp8: the tensor cores' accumulators hold only what has been multiplied since the last promote().
+template <class K>
+class PromotingCore : public TensorCore<K> {
+  using Partial = TensorCore<K>;
+
+ public:
+  TW_DEVICE void promote() {
+#pragma unroll
+    for (int i = 0; i < Partial::rows; ++i) {
+#pragma unroll
+      for (int j = 0; j < Partial::cols; ++j) sums_[i][j] += Partial::at(i, j);
+    }
+    Partial::clear();
+  }
+
+  TW_DEVICE float at(int i, int j) const { return sums_[i][j]; }
+
+ private:
+  float sums_[Partial::rows][Partial::cols] = {};
 };
 
 /// Multiplies a register of depth at a time: one f32, two 16-bit floats, or four bytes by dp4a.
@@ -234,7 +246,9 @@ struct WarpStorers {
 
 template <class K>
 TW_DEVICE auto make_core() {
-  if constexpr (K::spec.tensor_cores) {
+  if constexpr (is_fp8(K::spec.type)) {
+    return PromotingCore<K>{};
+  } else if constexpr (K::spec.tensor_cores) {
     return TensorCore<K>{};
   } else {
     return ScalarCore<K>{};
