@@ -244,11 +244,11 @@ def test_explain_says_why_a_layer_is_left():
         def __init__(self):
             super().__init__()
             self.up = nn.ConvTranspose1d(4, 4, 2)
-            self.head = nn.Linear(8, 8, bias=False)
+            self.head = nn.Conv1d(4, 4, 3, bias=False)  # Packing its weight costs more than it could gain.
             self.exact = nn.Linear(8, 8, dtype=torch.float64)
 
         def forward(self, x, precise):
-            return self.up(x), self.head(x[0]), self.exact(precise)
+            return self.up(x), self.head(x), self.exact(precise)
 
     explanation = tw.explain(Model(), torch.randn(2, 4, 8), torch.randn(2, 8).double())
     assert [(each.name, each.taken) for each in explanation] == [("up", False), ("head", False), ("exact", False)]
@@ -261,7 +261,7 @@ def test_explain_says_why_a_layer_is_left():
 
 def test_the_untuned_rule():
     class Estimate:
-        time_us, output_us, weights_us = 20, 4, 1
+        config, time_us, output_us, weights_us = "warpgroup-128x128-w2", 20, 4, 2
 
     def takes(problem, architecture=90, **work):
         work = rule.Work(**{"saves_pass": False, "packs": False, "folds": False, **work})
@@ -274,6 +274,9 @@ def test_the_untuned_rule():
     assert takes(aligned, saves_pass=True)
     assert not takes(conv, saves_pass=True, packs=True)
     assert not any(takes(each, architecture=80, saves_pass=True) for each in (conv, odd, aligned))
+    assert takes(tilewright.Gemm(type="f32", m=512, n=768, k=768))
+    Estimate.time_us = 4  # Beside a short kernel, an overlapped launch outweighs the rest.
+    assert takes(aligned)
 
 
 @pytest.mark.filterwarnings("ignore:.*going on without it")

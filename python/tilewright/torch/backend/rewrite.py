@@ -44,8 +44,11 @@ def _work_of(fused: Fused) -> rule.Work:
     # cuBLASLt adds a bias itself.
     is_pointwise = [not is_view(node) and node.target is not CONVERT for node in fused.nodes[1:]]
     has_pointwise = any(is_pointwise) or (product.is_convolution and product.addend is not None)
+    # Inductor would either store such a sum, or read both of its terms again for each reader.
+    has_full_operand = any(operand.kind == "full" for terms in fused.operands for _, operand in terms)
+    is_shared_sum = has_full_operand and len(fused.nodes[-1].users) > 1
     return rule.Work(
-        saves_pass=has_pointwise and _is_needed_in_memory(fused.nodes[-1]),
+        saves_pass=has_pointwise and (is_shared_sum or _is_needed_in_memory(fused.nodes[-1])),
         packs=isinstance(fused.problem, Conv2d) and not product.is_frozen,
         folds=any(map(is_folded, fused.operands)),
     )

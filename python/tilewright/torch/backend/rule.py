@@ -12,6 +12,7 @@ from tilewright import Conv2d, Estimate, Gemm, Problem
 _MEASURED_ARCHITECTURE = 90
 _UNMEASURED_SPEED_UP = 0.6  # The kernels that other GPUs get reach 468 TFLOP/s on an H100, where the best reach 771.
 _SAVED_LAUNCH_US = 1.0  # The roofline's shortest launch.
+_OVERLAPPED_US = 1.0  # What dependent launch saves in a network, beside a kernel of PyTorch's libraries.
 _ADDED_LAUNCH_US = 2.0  # About the shortest kernel that has been timed.
 
 
@@ -43,17 +44,20 @@ def _is_aligned(gemm: Gemm) -> bool:
     return all(each % (4 if gemm.type == "f32" else 8) == 0 for each in (lda, ldb, gemm.n))
 
 
-def _least_speed_up(problem: Problem, architecture: int) -> float:
+def _least_speed_up(problem: Problem, config: str, architecture: int) -> float:
     """Of the main kernel, over that of cuBLASLt or cuDNN."""
     if architecture != _MEASURED_ARCHITECTURE:
         return _UNMEASURED_SPEED_UP
     if isinstance(problem, Gemm):
         if problem.type == "f32" and problem.math != "tf32":
-            return 0.79  # `dlrm-bottom`, untuned.
+            return 0.79 if config.startswith("warp-ffma") else 1.0  # `dlrm-bottom`, untuned.
         return 0.85 if _is_aligned(problem) else 1.0  # `phi3-mini-qkv`, at the cost model's 94%; `speech-35`.
     assert isinstance(problem, Conv2d)
     is_dense_or_depthwise = problem.groups == 1 or problem.groups == problem.c == problem.k
-    return 1.0 if problem.type != "f32" and is_dense_or_depthwise else _UNMEASURED_SPEED_UP
+    if problem.type == "f32":
+        on_tensor_cores = problem.groups == 1 and config.startswith("warpgroup")
+        return 0.85 if on_tensor_cores else _UNMEASURED_SPEED_UP  # `l4-3x3-b64` in tf32, at the model's worst.
+    return 1.0 if is_dense_or_depthwise else _UNMEASURED_SPEED_UP
 
 
 def with_other_work(kernels: Times, estimate: Estimate, work: Work) -> Times:
@@ -66,4 +70,6 @@ def with_other_work(kernels: Times, estimate: Estimate, work: Work) -> Times:
 
 
 def estimated_kernels(problem: Problem, estimate: Estimate, architecture: int) -> Times:
-    return Times(estimate.time_us, estimate.time_us * _least_speed_up(problem, architecture))
+    overlapped_us = _OVERLAPPED_US if architecture == _MEASURED_ARCHITECTURE else 0
+    library_us = estimate.time_us * _least_speed_up(problem, estimate.config, architecture) + overlapped_us
+    return Times(estimate.time_us, library_us)
