@@ -259,6 +259,14 @@ def test_explain_says_why_a_layer_is_left():
     assert text.endswith("0 of 3 layers were taken")
 
 
+def test_an_activation_between_two_layers_counts_as_a_pass_saved(monkeypatch):
+    works, with_other_work = [], rule.with_other_work
+    monkeypatch.setattr(rule, "with_other_work", lambda *given: works.append(given[2]) or with_other_work(*given))
+    monkeypatch.setattr(rule.Times, "favour_tilewright", False)
+    tw.explain(nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8)), torch.randn(4, 8))
+    assert [each.saves_pass for each in reversed(works)] == [True, False]
+
+
 def test_the_untuned_rule():
     class Estimate:
         config, time_us, output_us, weights_us = "warpgroup-128x128-w2", 20, 4, 2

@@ -64,7 +64,8 @@ def check_against_inductor(model, x, frozen):
     expected = model(x)
     model, x = copy.deepcopy(model).half(), x.half() if x.is_floating_point() else x
     errors, ours = [], Compiled(model)
-    for compiled in (ours, torch.compile(model)):
+    # With its padding, the Inductor of PyTorch 2.11 fails on LeViT.
+    for compiled in (ours, torch.compile(model, options={"shape_padding": False})):
         torch.compiler.reset()
         with torch._inductor.config.patch(freezing=frozen):
             errors.append((compiled(x).float() - expected).norm() / expected.norm())

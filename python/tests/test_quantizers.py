@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from onnx import numpy_helper
 
 import tilewright.torch as tw
+from compiling import quantized
 from onnx_models import export, quantize
 from support import assert_equal, whole
 
@@ -53,17 +54,10 @@ def test_onnx_runtime(layer, device, tmp_path):
 
 
 def test_pt2e(layer, device):
-    quantize_pt2e = pytest.importorskip("torchao.quantization.pt2e.quantize_pt2e")
-    x86_inductor_quantizer = pytest.importorskip("torchao.quantization.pt2e.quantizer.x86_inductor_quantizer")
     with torch.device("cpu"):
         image = torch.randn(SHAPE)
-        quantizer = x86_inductor_quantizer.X86InductorQuantizer()
-        quantizer.set_global(x86_inductor_quantizer.get_default_x86_inductor_quantization_config())
         # An output is quantized only for the layer that reads it.
-        network = torch.nn.Sequential(layer, torch.nn.Conv2d(16, 16, 1))
-        prepared = quantize_pt2e.prepare_pt2e(torch.export.export(network, (image,)).module(), quantizer)
-        prepared(image)
-        model = quantize_pt2e.convert_pt2e(prepared)
+        model = quantized(torch.nn.Sequential(layer, torch.nn.Conv2d(16, 16, 1)), image)
     conv = next(node for node in model.graph.nodes if node.target is torch.ops.aten.conv2d.default)
     (after,) = conv.users
     before, weights = conv.args[:2]

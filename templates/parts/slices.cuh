@@ -18,7 +18,7 @@ TW_DEVICE Bits<4 * slice_passes> slice_pairs(u32 bits) {
 /// What a plane holds of an element of Y.
 TW_DEVICE u32 sliced_for_plane(u32 bits, int plane) {
   const auto pairs = slice_pairs(bits);
-  return __byte_perm(pairs.reg[2], pairs.reg[1 - plane], 0x5410);
+  return __byte_perm(pairs.reg[2], plane == 0 ? pairs.reg[1] : pairs.reg[0], 0x5410);
 }
 
 }  // namespace tilewright

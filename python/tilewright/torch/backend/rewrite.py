@@ -33,6 +33,7 @@ def _is_needed_in_memory(node: Node) -> bool:
         _is_needed_in_memory(user)
         if is_view(user)
         else user.op == "output"
+        or user.target in LAYERS
         or user.target in needs_realized_inputs
         or hasattr(user.target, "_inductor_lowering_function")
         for user in node.users

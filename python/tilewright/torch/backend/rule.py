@@ -13,6 +13,7 @@ _MEASURED_ARCHITECTURE = 90
 _UNMEASURED_SPEED_UP = 0.6  # The kernels that other GPUs get reach 468 TFLOP/s on an H100, where the best reach 771.
 _SAVED_LAUNCH_US = 1.0  # The roofline's shortest launch.
 _OVERLAPPED_US = 1.0  # What dependent launch saves in a network, beside a kernel of PyTorch's libraries.
+_CACHED_US = 16.0  # L2 may hide one move of a result that it holds, which on an H100 would take so long from DRAM.
 _ADDED_LAUNCH_US = 2.0  # About the shortest kernel that has been timed.
 
 
@@ -61,11 +62,12 @@ def _least_speed_up(problem: Problem, config: str, architecture: int) -> float:
 
 
 def with_other_work(kernels: Times, estimate: Estimate, work: Work) -> Times:
-    """Adds the passes to the times of the main kernels. The saved one moves the result twice, but L2 may hide one."""
+    """Adds the passes to the times of the main kernels. The saved one moves the result twice."""
+    saved_us = _SAVED_LAUNCH_US + 2 * estimate.output_us - min(estimate.output_us, _CACHED_US)
     packing_us = 2 * (_ADDED_LAUNCH_US + estimate.weights_us)
     return Times(
         kernels.tilewright_us + work.packs * packing_us + work.folds * _ADDED_LAUNCH_US,
-        kernels.inductor_us + work.saves_pass * (_SAVED_LAUNCH_US + estimate.output_us),
+        kernels.inductor_us + work.saves_pass * saved_us,
     )
 
 
