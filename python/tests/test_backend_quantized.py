@@ -27,16 +27,19 @@ class Network(nn.Module):
 
     def forward(self, x):
         y = F.relu(self.norm(self.first(x)))
-        y = F.relu(self.third(F.relu(self.second(y))) + y)
+        y = F.relu(self.third(F.max_pool2d(F.relu(self.second(y)), 3, 1, 1)) + y)
         return self.head(y.flatten(2).mT)
 
 
-def test_a_network_runs_in_int8():
+def test_a_network_runs_in_int8(monkeypatch):
+    generated = []
+    monkeypatch.setattr("torch._inductor.graph.GraphLowering.save_output_code", generated.append)
     x = torch.randn(2, 16, 4, 5)
     model = quantized(Network().eval(), x)
     compiled = Compiled(model, options={}, fullgraph=True)
     with freezing():
         y, expected = compiled(x), model(x)
+    assert "torch.ops.quantized." not in generated[0]  # Those ops run only on a CPU.
     # A value near a tie may get the next code.
     assert torch.isclose(y, expected, atol=1e-5).float().mean() > 0.8
     torch.testing.assert_close(y, expected, rtol=0, atol=0.01 * expected.abs().max().item())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch._inductor.inductor_prims
 import torch.ao.quantization.fx._decomposed  # It defines the ops.
 from torch.fx import Graph, GraphModule, Node
 
@@ -14,6 +15,7 @@ from tilewright.torch.backend.nodes import aten, frozen_value, is_reshape, is_vi
 QUANTIZE = torch.ops.quantized_decomposed.quantize_per_tensor.default
 DEQUANTIZE = torch.ops.quantized_decomposed.dequantize_per_tensor.default
 _DEQUANTIZE_CHANNELS = torch.ops.quantized_decomposed.dequantize_per_channel.default
+_MAX_POOLS = (aten.max_pool2d_with_indices.default, torch.ops.prims._low_memory_max_pool_with_offsets.default)
 CODES = (torch.int8, torch.uint8)
 
 
@@ -79,6 +81,17 @@ def hide_from_onednn(graph: Graph) -> None:
             alias.meta.update(node.meta)
             node.replace_all_uses_with(alias)
             alias.args = (node,)
+
+
+def keep_pooling_in_floats(graph: Graph) -> None:
+    """Inductor gives max pooling between quantizers to a kernel that only a CPU has. A factor of 1 stops that."""
+    for pool in [node for node in graph.nodes if node.target in _MAX_POOLS]:
+        source = pool.all_input_nodes[0]
+        if source.target is DEQUANTIZE and value_of(source).device.type == _device.TYPE:
+            with graph.inserting_before(pool):
+                same = graph.call_function(aten.mul.Tensor, (source, 1.0))
+            same.meta.update(source.meta)
+            pool.update_arg(0, same)
 
 
 def show_zero_points(module: GraphModule) -> None:

@@ -14,6 +14,7 @@ from tilewright.torch.backend.lowering import Lowering
 from tilewright.torch.backend.nodes import CONVERT, is_view, value_of
 from tilewright.torch.backend.pointwise import Fused, fuse_with_readers, is_folded
 from tilewright.torch.backend.products import LAYERS, product_of
+from tilewright.torch.backend.quantized import keep_pooling_in_floats
 from tilewright.torch.backend.runtime import ensure_tuned, math_for
 from tilewright.torch.backend.settings import Settings
 from tilewright.torch.explanation import LayerReport
@@ -67,6 +68,7 @@ class Rewrite:
         timed: dict[Problem, rule.Times] = {}
         # From the end, so that the sum of two layers joins the later one, for which the other is ready.
         reports = [self._visit(node, timed) for node in reversed(list(graph.nodes)) if node.target in LAYERS]
+        keep_pooling_in_floats(graph)
         if self._on_layer:
             for report in reversed(reports):
                 self._on_layer(report)
