@@ -42,6 +42,23 @@ std::vector<T> download(const DeviceMemory& memory, std::size_t count) {
   return values;
 }
 
+/// The median time of what `work` queues, over several calls after the first.
+inline float median_ms(const std::function<void(cudaStream_t)>& work) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreate(&stream));
+  std::vector<cudaEvent_t> events(12);
+  for (cudaEvent_t& event : events) {
+    check(cudaEventCreate(&event));
+    work(stream);
+    check(cudaEventRecord(event, stream));
+  }
+  check(cudaStreamSynchronize(stream));
+  std::vector<float> times(events.size() - 1);
+  for (std::size_t i = 0; i < times.size(); ++i) check(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 /// What `work` queues, as a CUDA graph.
 class Graph {
  public:
@@ -54,19 +71,8 @@ class Graph {
     check(cudaGraphInstantiate(&executable_, graph));
   }
 
-  /// The median time of several replays.
   [[nodiscard]] float replay_ms() const {
-    std::vector<cudaEvent_t> events(12);
-    for (cudaEvent_t& event : events) {
-      check(cudaEventCreate(&event));
-      check(cudaGraphLaunch(executable_, stream_));
-      check(cudaEventRecord(event, stream_));
-    }
-    check(cudaStreamSynchronize(stream_));
-    std::vector<float> times(events.size() - 1);
-    for (std::size_t i = 0; i < times.size(); ++i) check(cudaEventElapsedTime(&times[i], events[i], events[i + 1]));
-    std::ranges::sort(times);
-    return times[times.size() / 2];
+    return median_ms([&](cudaStream_t stream) { check(cudaGraphLaunch(executable_, stream)); });
   }
 
  private:

@@ -28,12 +28,6 @@ struct Tensor {
   Codes first_image;  // As the host works it out.
 };
 
-struct Layer {
-  tilewright::Plan plan;
-  DeviceMemory packed;
-  tilewright::ConvOperands operands;
-};
-
 /// The arithmetic of docs/arithmetic.md, for one image.
 Codes convolve(const tilewright::Conv2d& conv, const Codes& x, const Codes& weights, const tilewright::Quantization& q,
                const Codes* residual) {
@@ -77,10 +71,6 @@ class Network {
     }
   }
 
-  void run(cudaStream_t stream) const {
-    for (const Layer& layer : layers_) layer.plan.run(layer.operands, stream);
-  }
-
   /// How many results of the first image, over all layers, differ from the host's.
   std::size_t count_wrong() const {
     std::size_t wrong = 0;
@@ -92,7 +82,8 @@ class Network {
     return wrong;
   }
 
-  const std::vector<Layer>& layers() const { return layers_; }
+  const std::vector<tilewright::BoundPlan>& layers() const { return layers_; }
+  int tuned_layers() const { return tuned_layers_; }
 
  private:
   Codes random_codes(std::size_t count) {
@@ -129,15 +120,15 @@ class Network {
     const int size = int(tilewright::output_size(conv).h);
     Tensor y{size, channels, example::allocate(std::size_t(batch_) * size * size * channels),
              convolve(conv, x.first_image, weights, numbers, residual == nullptr ? nullptr : &residual->first_image)};
-    const DeviceMemory packed = example::allocate(plan.packed_weights_bytes());
+    const DeviceMemory packed = weights_.emplace_back(example::allocate(plan.packed_weights_bytes()));
     const DeviceMemory unpacked = example::upload(weights);
     layers_.push_back({plan,
-                       packed,
                        {.x = x.device.get(),
                         .weights = plan.pack(unpacked.get(), tilewright::WeightLayout::krsc, packed.get()),
                         .y = y.device.get(),
                         .residual = residual == nullptr ? nullptr : residual->device.get(),
                         .quantization = plan.upload(numbers)}});
+    if (plan.source() == tilewright::Source::tuned) ++tuned_layers_;
     check(cudaDeviceSynchronize());
     return keep(std::move(y));
   }
@@ -146,7 +137,9 @@ class Network {
   int batch_;
   std::mt19937 random_{1};
   std::vector<Tensor> tensors_;
-  std::vector<Layer> layers_;
+  std::vector<DeviceMemory> weights_;
+  std::vector<tilewright::BoundPlan> layers_;
+  int tuned_layers_ = 0;
 };
 
 }  // namespace
@@ -157,12 +150,11 @@ int main(int count, char** arguments) try {
   const int batch = count > 1 ? std::max(std::stoi(arguments[1]), 1) : 1;
   const tilewright::Context context({.cache = count > 2 ? arguments[2] : "", .on_warning = example::warn});
   const Network network(context, batch);
-  const float time_ms = example::Graph([&](cudaStream_t stream) { network.run(stream); }).replay_ms();
-  const auto tuned = std::count_if(network.layers().begin(), network.layers().end(),
-                                   [](const Layer& layer) { return layer.plan.source() == tilewright::Source::tuned; });
+  const tilewright::Sequence sequence(network.layers());
+  const float time_ms = example::median_ms([&](cudaStream_t stream) { sequence.replay(stream); });
   const std::size_t wrong = network.count_wrong();
-  std::printf("%zu layers (%td tuned), batch %d: %.1f us, %zu wrong\n", network.layers().size(), tuned, batch,
-              time_ms * 1000, wrong);
+  std::printf("%zu layers (%d tuned), batch %d: %.1f us, %zu wrong\n", network.layers().size(), network.tuned_layers(),
+              batch, time_ms * 1000, wrong);
   return wrong == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   example::warn(error.what());

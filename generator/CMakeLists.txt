@@ -31,6 +31,7 @@ target_sources(tilewright_runtime PRIVATE
   gemm/tensor_maps.cpp
   gemm/warp.cpp
   gemm/warpgroup.cpp
+  glue/glue.cpp
   sparse/map.cpp
   sparse/problem.cpp
   sparse/sparse.cpp

@@ -56,19 +56,6 @@ void bind_quantization(Bindings& bindings, const DeviceQuantization::State* quan
   bindings.scalars = quantization->scalars;
 }
 
-void bind_named(Bindings& bindings, std::span<const EpilogueOperand> given, const OperandList& operands) {
-  const auto is_named = [](const RecipeOperand& operand) { return !operand.epilogue_name.empty(); };
-  const std::size_t first = std::ranges::find_if(operands, is_named) - operands.begin();
-  for (std::size_t position = 0; position < given.size(); ++position) {
-    const EpilogueOperand& each = given[position];
-    const std::size_t index = each.name.empty() ? first + position : index_of_named(operands, each.name);
-    if (index >= operands.size())
-      refuse("{} operands were given for an epilogue that has {}", given.size(), operands.size() - first);
-    if (std::exchange(bindings.pointers.at(index), reinterpret_cast<u64>(each.data)) != 0)
-      refuse("{} was given twice", operands[index].name);
-  }
-}
-
 /// The pointers and factors that all operators take. Ignoring a value that the caller gave would be a wrong result.
 Bindings bind_common(const void* input, const void* weights, const void* output, const auto& operands,
                      const EpilogueProblem& problem, const Recipe& recipe) {
@@ -102,6 +89,19 @@ Bindings bind_dense(const void* input, const void* weights, const void* output, 
 }
 
 }  // namespace
+
+void bind_named(Bindings& bindings, std::span<const EpilogueOperand> given, const OperandList& operands) {
+  const auto is_named = [](const RecipeOperand& operand) { return !operand.epilogue_name.empty(); };
+  const std::size_t first = std::ranges::find_if(operands, is_named) - operands.begin();
+  for (std::size_t position = 0; position < given.size(); ++position) {
+    const EpilogueOperand& each = given[position];
+    const std::size_t index = each.name.empty() ? first + position : index_of_named(operands, each.name);
+    if (index >= operands.size())
+      refuse("{} operands were given for an epilogue that has {}", given.size(), operands.size() - first);
+    if (std::exchange(bindings.pointers.at(index), reinterpret_cast<u64>(each.data)) != 0)
+      refuse("{} was given twice", operands[index].name);
+  }
+}
 
 void check_pointers(const Bindings& bindings, const Recipe& recipe) {
   const std::size_t count = recipe.operands.size();

@@ -22,6 +22,9 @@ Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, cons
 
 Bindings bind(const SparseOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal);
 
+/// The part of bind() that finds the places of an epilogue's operands.
+void bind_named(Bindings& bindings, std::span<const EpilogueOperand> given, const OperandList& operands);
+
 /// The part of bind() that checks pointers against the recipe's operands.
 void check_pointers(const Bindings& bindings, const Recipe& recipe);
 

@@ -52,8 +52,16 @@ const Image& Compiler::image_of(const Kernel& kernel) {
       ++compilations_;
       store_.add(key, *bytes);
     }
+    if (extends_pack_) pack_.add(pack_key(kernel, architecture_), *bytes);
     return Image{key, std::move(*bytes)};
   });
+}
+
+void Compiler::extend_pack() {
+  if (!has_pack() || pack_fault_) refuse("extend_pack needs a `cache` that is a pack for this driver");
+  require_nvrtc();
+  if (nvrtc_major_version() > pack_.cuda_version()) pack_.set_cuda_version(nvrtc_major_version());
+  extends_pack_ = true;
 }
 
 void Compiler::compile_all(const Recipe& recipe) {

@@ -37,6 +37,9 @@ class Compiler {
   [[nodiscard]] bool can_provide(const Recipe& recipe) const;
   [[nodiscard]] bool has_pack() const { return !pack_.path.empty(); }
 
+  /// From now on, what the pack lacks is added to it. Throws InputError if there is no pack that this driver can load.
+  void extend_pack();
+
   /// How many times NVRTC has run.
   [[nodiscard]] int compilations() const { return compilations_; }
 
@@ -45,6 +48,7 @@ class Compiler {
   CubinStore store_;
   CubinFolder pack_;
   bool runs_here_ = false;
+  bool extends_pack_ = false;
   Rejection pack_fault_;
   OnceMap<Image> images_;
   std::atomic<int> compilations_ = 0;

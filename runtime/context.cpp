@@ -31,7 +31,9 @@ Context::State::State(const ContextOptions& options)
       compiler(
           std::make_shared<Compiler>(gpu.device().architecture, store_folder(), warn, kernels_of_pack(options.cache))),
       cache_name_(anchored(options.cache)),
-      recording_(anchored(path_from_environment("TILEWRIGHT_RECORD"))) {}
+      recording_(anchored(options.record.empty() ? path_from_environment("TILEWRIGHT_RECORD") : options.record)) {
+  if (options.extend_pack) compiler->extend_pack();
+}
 
 std::shared_ptr<const Cache> Context::State::cache() {
   // The handler is the caller's code, and must not run under the lock.

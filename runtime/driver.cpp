@@ -66,6 +66,24 @@ bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+GraphExec capture(const std::function<void()>& work, CUstream stream, CUstreamCaptureMode mode) {
+  using Graph = Owned<CUgraph, &Driver::destroy_graph>;
+  CUgraph graph = nullptr;
+  driver().begin_capture(stream, mode);
+  try {
+    work();
+  } catch (...) {
+    driver().end_capture.unchecked(stream, &graph);
+    const Graph discarded(graph);
+    throw;
+  }
+  driver().end_capture(stream, &graph);
+  const Graph owner(graph);
+  CUgraphExec executable = nullptr;
+  driver().instantiate_graph(&executable, graph, 0);
+  return GraphExec(executable);
+}
+
 OwnedStream make_stream() {
   CUstream stream = nullptr;
   driver().create_stream(&stream, CU_STREAM_NON_BLOCKING);

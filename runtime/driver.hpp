@@ -6,6 +6,7 @@
 
 #include <compare>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -54,6 +55,7 @@ struct Driver {
   TW_DRIVER(get_device_count, cuDeviceGetCount, 2000);
   TW_DRIVER(get_device_name, cuDeviceGetName, 2000);
   TW_DRIVER(get_device_uuid, cuDeviceGetUuid, 11040);
+  TW_DRIVER(get_bus_id, cuDeviceGetPCIBusId, 4010);
   TW_DRIVER(get_device_attribute, cuDeviceGetAttribute, 2000);
   TW_DRIVER(retain_primary_context, cuDevicePrimaryCtxRetain, 7000);
   TW_DRIVER(release_primary_context, cuDevicePrimaryCtxRelease, 11000);
@@ -75,6 +77,7 @@ struct Driver {
 
   TW_DRIVER(allocate, cuMemAlloc, 3020);
   TW_DRIVER(free, cuMemFree, 3020);
+  TW_DRIVER(copy, cuMemcpyAsync, 4000);
   TW_DRIVER(copy_to_device, cuMemcpyHtoDAsync, 3020);
   TW_DRIVER(copy_to_host, cuMemcpyDtoHAsync, 3020);
   TW_DRIVER(set_bytes, cuMemsetD8Async, 3020);
@@ -114,5 +117,11 @@ using OwnedStream = Owned<CUstream, &Driver::destroy_stream>;
 OwnedStream make_stream();
 
 bool is_capturing(CUstream stream);
+
+using GraphExec = Owned<CUgraphExec, &Driver::destroy_graph_exec>;
+
+/// What `work` queues on `stream`, ready to replay.
+GraphExec capture(const std::function<void()>& work, CUstream stream,
+                  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED);
 
 }  // namespace tilewright

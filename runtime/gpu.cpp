@@ -140,4 +140,14 @@ Buffer allocate_on_gpu(std::size_t bytes) {
           })};
 }
 
+Buffer upload_to_gpu(const void* data, std::size_t bytes, int ordinal) {
+  const RelaxedCaptureScope relaxed;
+  const ContextScope context(ordinal);
+  Buffer buffer = allocate_on_gpu(bytes);
+  const OwnedStream stream = make_stream();
+  driver().copy_to_device(buffer.address, data, bytes, stream.get());
+  driver().synchronize(stream.get());
+  return buffer;
+}
+
 }  // namespace tilewright

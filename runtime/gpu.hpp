@@ -71,4 +71,7 @@ struct Buffer {
 /// In the current context.
 Buffer allocate_on_gpu(std::size_t bytes);
 
+/// Waits for the copy, and disturbs no stream capture.
+Buffer upload_to_gpu(const void* data, std::size_t bytes, int ordinal);
+
 }  // namespace tilewright

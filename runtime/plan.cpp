@@ -45,8 +45,8 @@ void check_filter(const DeviceQuantization& quantization, const Plan::State& sta
     refuse("quantization was uploaded for another operator or filter than that of {}", describe(state.problem));
 }
 
-void launch(const auto& operands, const Plan::State& state, Stream stream) {
-  state.executable.run(bind(operands, state.epilogue, state.executable.recipe(), state.gpu.ordinal()), stream);
+Bindings bind_to(const Plan::State& state, const auto& operands) {
+  return bind(operands, state.epilogue, state.executable.recipe(), state.gpu.ordinal());
 }
 
 Recipe packing_of(const Plan::State& state, WeightLayout layout) {
@@ -57,23 +57,35 @@ Recipe packing_of(const Plan::State& state, WeightLayout layout) {
 
 }  // namespace
 
+Bindings checked_bindings(const Plan::State& state, const GemmOperands& operands) {
+  problem_as<Gemm>(state, "run(GemmOperands)");
+  check_filter(operands.quantization, state);
+  return bind_to(state, operands);
+}
+
+Bindings checked_bindings(const Plan::State& state, const ConvOperands& operands) {
+  problem_as<Conv2d>(state, "run(ConvOperands)");
+  check_filter(operands.quantization, state);
+  check_layout(operands.weights, state);
+  return bind_to(state, operands);
+}
+
+Bindings checked_bindings(const Plan::State& state, const SparseOperands& operands) {
+  check_geometry(operands.map, problem_as<SparseConv>(state, "run(SparseOperands)"));
+  check_layout(operands.weights, state);
+  return bind_to(state, operands);
+}
+
 void Plan::run(const GemmOperands& operands, Stream stream) const {
-  problem_as<Gemm>(*state_, "run(GemmOperands)");
-  check_filter(operands.quantization, *state_);
-  launch(operands, *state_, stream);
+  state_->executable.run(checked_bindings(*state_, operands), stream);
 }
 
 void Plan::run(const ConvOperands& operands, Stream stream) const {
-  problem_as<Conv2d>(*state_, "run(ConvOperands)");
-  check_filter(operands.quantization, *state_);
-  check_layout(operands.weights, *state_);
-  launch(operands, *state_, stream);
+  state_->executable.run(checked_bindings(*state_, operands), stream);
 }
 
 void Plan::run(const SparseOperands& operands, Stream stream) const {
-  check_geometry(operands.map, problem_as<SparseConv>(*state_, "run(SparseOperands)"));
-  check_layout(operands.weights, *state_);
-  launch(operands, *state_, stream);
+  state_->executable.run(checked_bindings(*state_, operands), stream);
 }
 
 PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed, Stream stream) const {
@@ -96,12 +108,7 @@ DeviceQuantization Plan::upload(const Quantization& quantization) const {
   const Requantization derived = derive(state_->epilogue, quantization);
   const std::size_t bytes = derived.channels.size() * sizeof(Channel);
   const int ordinal = state_->gpu.ordinal();
-  const RelaxedCaptureScope relaxed;
-  const ContextScope context(ordinal);
-  const Buffer channels = allocate_on_gpu(bytes);
-  const OwnedStream stream = make_stream();
-  driver().copy_to_device(channels.address, derived.channels.data(), bytes, stream.get());
-  driver().synchronize(stream.get());
+  const Buffer channels = upload_to_gpu(derived.channels.data(), bytes, ordinal);
   return DeviceQuantization(std::make_shared<DeviceQuantization::State>(
       DeviceQuantization::State{state_->epilogue, filter_in(state_->problem), ordinal, derived.scalars, channels}));
 }

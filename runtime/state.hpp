@@ -23,6 +23,11 @@ struct Plan::State {
   std::vector<std::string> epilogue_names = epilogue_names_in(executable.recipe().operands);
 };
 
+/// These throw InputError.
+Bindings checked_bindings(const Plan::State& state, const GemmOperands& operands);
+Bindings checked_bindings(const Plan::State& state, const ConvOperands& operands);
+Bindings checked_bindings(const Plan::State& state, const SparseOperands& operands);
+
 struct Context::State {
   explicit State(const ContextOptions& options);
 

@@ -21,6 +21,7 @@ set(templates
   gemm/repack.cuh
   gemm/warp.cuh
   gemm/warpgroup.cuh
+  glue/glue.cuh
   map/block.cuh
   map/cells.cuh
   map/coordinates.cuh
@@ -54,6 +55,7 @@ set(templates
   spec/conv.cuh
   spec/epilogue.cuh
   spec/gemm.cuh
+  spec/glue.cuh
   spec/map.cuh
   spec/pack.cuh
   spec/patch.cuh

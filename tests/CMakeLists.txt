@@ -26,6 +26,7 @@ add_library(tilewright_test_cases OBJECT
   runtime/tensor_test.cpp
   templates/conv_test.cpp
   templates/epilogue_test.cpp
+  templates/glue_test.cpp
   templates/packing_test.cpp
   templates/sparse_test.cpp
   templates/twin_test.cpp
@@ -60,6 +61,7 @@ add_executable(tilewright_gpu_tests
   gpu/fleet_test.cpp
   gpu/kernels_test.cpp
   gpu/library_test.cpp
+  gpu/sequence_test.cpp
   gpu/sparse_test.cpp
 )
 target_link_libraries(tilewright_gpu_tests PRIVATE tilewright_test_support)

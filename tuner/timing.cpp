@@ -8,7 +8,6 @@ namespace tilewright {
 namespace {
 
 using Event = Owned<CUevent, &Driver::destroy_event>;
-using Graph = Owned<CUgraph, &Driver::destroy_graph>;
 
 Event record_event(CUstream stream) {
   CUevent event = nullptr;
@@ -34,23 +33,6 @@ double median_us(const std::function<void()>& work, int repeats, CUstream stream
 }
 
 }  // namespace
-
-GraphExec capture(const std::function<void()>& work, CUstream stream, CUstreamCaptureMode mode) {
-  CUgraph graph = nullptr;
-  driver().begin_capture(stream, mode);
-  try {
-    work();
-  } catch (...) {
-    driver().end_capture.unchecked(stream, &graph);
-    const Graph discarded(graph);
-    throw;
-  }
-  driver().end_capture(stream, &graph);
-  const Graph owner(graph);
-  CUgraphExec executable = nullptr;
-  driver().instantiate_graph(&executable, graph, 0);
-  return GraphExec(executable);
-}
 
 Schedule schedule_for(double estimate_us, int copies, bool brief) {
   const bool heats = estimate_us > 50;

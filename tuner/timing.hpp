@@ -7,12 +7,6 @@
 
 namespace tilewright {
 
-using GraphExec = Owned<CUgraphExec, &Driver::destroy_graph_exec>;
-
-/// What `work` queues on `stream`, ready to replay.
-GraphExec capture(const std::function<void()>& work, CUstream stream,
-                  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED);
-
 struct TimingMethod {
   int warmup = 1;
   bool brief = false;  // Good enough to drop losers, at a fraction of the cost.

@@ -6,6 +6,7 @@
 #include "common/names.hpp"
 #include "generator/expression/tree.hpp"
 #include "generator/fusion/activations.hpp"
+#include "generator/glue/glue.hpp"
 #include "generator/problem.hpp"
 
 namespace tilewright {
@@ -113,9 +114,8 @@ std::optional<std::invoke_result_t<Make>> unless_refused(Make make) {
   }
 }
 
-}  // namespace
-
-Fusion fuse(const Problem& layer, std::span<const PointwiseNode> nodes, const FusionOptions& options) {
+/// What `make(tree, type, count)` gives for as many of the first nodes as can join. It refuses what it cannot run.
+auto join_nodes(std::span<const PointwiseNode> nodes, const auto& make) {
   const std::optional<Type> own_type = nodes.empty() ? std::nullopt : nodes.front().type;
   if (!own_type) refuse("the first node must be the layer, with its type");
   for (const PointwiseNode& node : nodes) {
@@ -125,7 +125,7 @@ Fusion fuse(const Problem& layer, std::span<const PointwiseNode> nodes, const Fu
   const auto add_result = [&](const PointwiseNode& node) {
     return results[lower_case(node.name)] = inlined(node.formula, results);
   };
-  Fusion best = fusion_of(layer, add_result(nodes.front()), *own_type, 1, options);
+  auto best = make(add_result(nodes.front()), *own_type, 1);
 
   std::size_t last_reader = 0;
   for (std::size_t index = 1; index < nodes.size(); ++index) {
@@ -139,11 +139,28 @@ Fusion fuse(const Problem& layer, std::span<const PointwiseNode> nodes, const Fu
     const std::optional<Type> type = nodes[index].type;
     if (!type || last_reader > index) continue;
     // A wider result costs traffic, unless it saves a pass over a tensor that is as wide.
-    if (bits_of(*type) > bits_of(epilogue_of(best.problem).out) && !has_full_operand(*tree, *type)) continue;
+    if (bits_of(*type) > bits_of(*nodes[best.nodes - 1].type) && !has_full_operand(*tree, *type)) continue;
     // If this is refused, a later node may still complete an activation, or quantize.
-    best = unless_refused([&] { return fusion_of(layer, *tree, *type, index + 1, options); }).value_or(best);
+    best = unless_refused([&] { return make(*tree, *type, index + 1); }).value_or(best);
   }
   return best;
+}
+
+}  // namespace
+
+Fusion fuse(const Problem& layer, std::span<const PointwiseNode> nodes, const FusionOptions& options) {
+  return join_nodes(nodes, [&](const Expression& tree, Type out, std::size_t count) {
+    return fusion_of(layer, tree, out, count, options);
+  });
+}
+
+GlueFusion fuse_glue(Type input, std::span<const PointwiseNode> nodes) {
+  return join_nodes(nodes, [&](const Expression& tree, Type out, std::size_t count) {
+    OperandNames naming{.fold_columns = false};
+    const Expression epilogue = naming.rename(tree);
+    check_glue_epilogue(epilogue, input, out);
+    return GlueFusion{count, epilogue, out, naming.operands};
+  });
 }
 
 }  // namespace tilewright

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tilewright/glue.hpp"
 #include "tilewright/plan.hpp"
 
 namespace tilewright {
@@ -29,6 +30,10 @@ struct ContextOptions {
   /// Told about a cache or an entry that cannot be used. May be called from any thread. Left empty, warnings go to
   /// stderr.
   WarningHandler on_warning{};
+  /// A workload file that gains each problem that is planned. Left empty, it is the one in TILEWRIGHT_RECORD, if any.
+  std::filesystem::path record{};
+  /// `cache` is a pack, and gains each kernel that has to be compiled, such as those of glue.
+  bool extend_pack = false;
 };
 
 /// What a plan for a problem would be.
@@ -57,6 +62,11 @@ class Context {
   /// empty, or says for each problem which layout Plan::pack() will be given.
   [[nodiscard]] std::vector<Plan> plan_all(std::span<const Problem> problems,
                                            std::span<const std::optional<WeightLayout>> layouts = {}) const;
+
+  /// Compiles what the cubin store lacks. Throws InputError for glue that makes no sense.
+  [[nodiscard]] GluePlan plan_glue(const Glue& glue) const;
+  /// The same for several, on all cores.
+  [[nodiscard]] std::vector<GluePlan> plan_glue(std::span<const Glue> glues) const;
 
   /// Makes the choice that plan() would, but compiles and records nothing.
   [[nodiscard]] Estimate estimate(const Problem& problem) const;

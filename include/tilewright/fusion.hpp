@@ -56,4 +56,14 @@ struct FusionOptions {
 /// if the library cannot run the layer even by itself.
 Fusion fuse(const Problem& layer, std::span<const PointwiseNode> nodes, const FusionOptions& options = {});
 
+struct GlueFusion {
+  std::size_t nodes;
+  Expression epilogue;
+  Type out;
+  std::vector<FusedOperand> operands;  ///< Each is one source, as it is.
+};
+
+/// The same for a Glue that reads `input`, and whose own formula is the first node's.
+GlueFusion fuse_glue(Type input, std::span<const PointwiseNode> nodes);
+
 }  // namespace tilewright

@@ -43,6 +43,7 @@ __device__ float fabsf(float value);
 #include "templates/gemm/repack.cuh"
 #include "templates/gemm/warp.cuh"
 #include "templates/gemm/warpgroup.cuh"
+#include "templates/glue/glue.cuh"
 #include "templates/map/sort.cuh"
 #include "templates/map/table.cuh"
 #include "templates/map/tiles.cuh"
