@@ -3,6 +3,7 @@ project(tilewright VERSION 0.1.0 LANGUAGES CXX)
 
 option(TILEWRIGHT_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TILEWRIGHT_BUILD_PYTHON "Build the Python package" OFF)
+option(TILEWRIGHT_BUILD_PROVIDER "Build the execution provider, which needs the headers of ONNX Runtime" OFF)
 option(TILEWRIGHT_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 option(TILEWRIGHT_STATIC_LIBSTDCXX "Let the programs and the Python module load beside an older libstdc++" ON)
 
@@ -98,6 +99,10 @@ install(FILES cmake/tilewright-config.cmake "${PROJECT_BINARY_DIR}/tilewright-co
 
 if(TILEWRIGHT_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(TILEWRIGHT_BUILD_PROVIDER)
+  add_subdirectory(onnxruntime)
 endif()
 
 if(TILEWRIGHT_BUILD_TESTS)

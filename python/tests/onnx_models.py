@@ -42,6 +42,14 @@ def quantize(path, image, form, activations="QUInt8"):
     return result
 
 
+def node(op, inputs, outputs="y", **attributes):
+    """Names are separated by spaces, and "-" is an input that is left out. "ms.Op" is ONNX Runtime's."""
+    prefix, _, op = op.rpartition(".")
+    domain = {"": "", "ms": "com.microsoft"}.get(prefix, prefix)
+    names = [[name.strip("-") for name in each.split()] for each in (inputs, outputs)]
+    return helper.make_node(op, *names, domain=domain, **attributes)
+
+
 def model_of(nodes, inputs, constants=None, opset=21):
     """`inputs` are arrays, or the shapes of f32 ones. The last node's result is the output."""
 

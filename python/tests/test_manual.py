@@ -20,6 +20,7 @@ from onnx_models import model_of
 ROOT = Path(__file__).parents[2]
 MANUAL = Path(os.environ.get("TILEWRIGHT_MANUAL", ROOT)).resolve()
 PAGES = [MANUAL / "README.md", *sorted(MANUAL.glob("docs/*.md"))]
+PYTHON_PAGES = [each for each in PAGES if each.name != "onnx-runtime.md"]  # test_provider.py runs that one.
 PACKAGE = Path(tilewright.__file__).parent
 PROGRAM = [sys.executable, "-m", "tilewright"]
 
@@ -60,7 +61,9 @@ def run(command, **options):
 
 
 @pytest.mark.filterwarnings("ignore:.*going on without it")
-@pytest.mark.parametrize("page", [each for each in PAGES if blocks("python", [each])], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [each for each in PYTHON_PAGES if blocks("python", [each])], ids=lambda page: page.name
+)
 def test_python_runs(page, device):
     code = "".join(blocks("python", [page]))
     if device.type != "cuda":

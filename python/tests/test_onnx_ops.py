@@ -9,17 +9,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from onnx_models import model_of, workload
+from onnx_models import model_of, node, workload
 
 LATEST = onnx.defs.onnx_opset_version()
-
-
-def node(op, inputs, outputs="y", **attributes):
-    """Names are separated by spaces, and "-" is an input that is left out. "ms.Op" is ONNX Runtime's."""
-    prefix, _, op = op.rpartition(".")
-    domain = {"": "", "ms": "com.microsoft"}.get(prefix, prefix)
-    names = [[name.strip("-") for name in each.split()] for each in (inputs, outputs)]
-    return helper.make_node(op, *names, domain=domain, **attributes)
 
 
 def full(shape, type, value=0):

@@ -1,0 +1,132 @@
+#include "onnxruntime/lowering/builder.hpp"
+
+#include <bit>
+
+namespace tilewright::onnx {
+namespace {
+
+std::size_t bytes_for(Type type, const Sizes& sizes) {
+  const std::int64_t bytes = type == Type::f16 ? 2 : type == Type::u8 || type == Type::s8 ? 1 : 4;
+  return count_of({count_of(sizes), bytes});
+}
+
+/// A quantizer and its dequantizer have the same, so they take two of an epilogue's operands and not four.
+std::string suffix_for(Quantized numbers) {
+  return fmt::format("{:x}_{:x}", std::bit_cast<std::uint32_t>(numbers.scale), std::uint32_t(numbers.zero_point));
+}
+
+}  // namespace
+
+GlueFusion glue_of(const Expression& formula, Type input, Type out) {
+  const PointwiseNode node{.name = "alone", .formula = formula, .type = out};
+  return fuse_glue(input, std::span(&node, 1));
+}
+
+Tensor Builder::add_tensor(ProgramBuffer::Kind kind, Type type, const Sizes& sizes, const Order& order,
+                           std::size_t place) {
+  program_.buffers.push_back({kind, bytes_for(type, sizes), place});
+  return {program_.buffers.size() - 1, type, sizes, dense_strides(sizes, order)};
+}
+
+Tensor Builder::add_constant(std::shared_ptr<const Constant> constant) {
+  const Sizes& sizes = constant->sizes;
+  Tensor tensor = add_tensor(ProgramBuffer::Kind::constant, type_of(constant->type), sizes, row_major(sizes.size()));
+  program_.buffers.back().constant = std::move(constant);
+  return tensor;
+}
+
+std::shared_ptr<const Constant> Builder::elements_of(const Tensor& tensor) const {
+  return gathered(buffer_of(tensor).constant, tensor);
+}
+
+std::string Builder::name_for(const Tensor& tensor) {
+  return named_.emplace(fmt::format("tensor{}", named_.size()), tensor).first->first;
+}
+
+Expression Builder::named_scalar(const std::string& name, float number) {
+  if (!named_.contains(name)) named_.emplace(name, add_constant(Constant::of_floats({}, {number})));
+  return expr::scalar(name, Type::f32);
+}
+
+Expression Builder::scalar(float number) { return named_scalar(fmt::format("number{}", named_.size()), number); }
+
+Expression Builder::quantized(const Expression& real, Quantized numbers, Type type) {
+  return expr::quantize(real, named_scalar("s" + suffix_for(numbers), numbers.scale),
+                        named_scalar("z" + suffix_for(numbers), float(numbers.zero_point)), type);
+}
+
+Expression Builder::dequantized(const Expression& code, Quantized numbers) {
+  return expr::dequantize(code, named_scalar("s" + suffix_for(numbers), numbers.scale),
+                          named_scalar("z" + suffix_for(numbers), float(numbers.zero_point)));
+}
+
+Expression Builder::value_of(const Expression& stored, const Tensor& tensor) {
+  return tensor.quantizer ? dequantized(stored, tensor.quantizer->numbers.front()) : stored;
+}
+
+std::map<std::string, BufferId> Builder::buffers_for(const std::vector<FusedOperand>& operands) const {
+  std::map<std::string, BufferId> buffers;
+  for (const FusedOperand& operand : operands) buffers[operand.name] = named_.at(operand.terms.front().source).buffer;
+  return buffers;
+}
+
+void Builder::add_layer(LayerWork layer, const Tensor& input, const Tensor& output,
+                        const std::vector<FusedOperand>& operands) {
+  program_.steps.push_back({std::move(layer), input.buffer, output.buffer, buffers_for(operands)});
+}
+
+void Builder::add_glue(const GlueFusion& fusion, const Tensor& input, const Tensor& output, std::int64_t offset,
+                       std::optional<ImageWindow> window) {
+  const Order axes = window ? channels_last(output.rank()) : row_major(output.rank());
+  const auto strides_of = [&](const Tensor& tensor) { return tensor.expanded(output.sizes).transposed(axes).strides; };
+  Glue glue{.sizes = output.transposed(axes).sizes,
+            .input = {input.type, strides_of(input)},
+            .output = {output.type, strides_of(output), offset},
+            .epilogue = fusion.epilogue,
+            .window = std::move(window)};
+  for (const FusedOperand& operand : fusion.operands) {
+    const Tensor& tensor = named_.at(operand.terms.front().source);
+    if (count_of(tensor.sizes) != 1) glue.operand_strides[operand.name] = strides_of(tensor);
+  }
+  program_.steps.push_back({std::move(glue), input.buffer, output.buffer, buffers_for(fusion.operands)});
+}
+
+void Builder::add_copy(Tensor input, const Tensor& output, std::optional<Quantized> numbers, std::int64_t offset) {
+  input = folded(input);
+  Expression formula = expr::acc();
+  const bool keeps_codes =
+      numbers && input.quantizer && input.quantizer->has_only(*numbers) && input.type == output.type;
+  if (!keeps_codes) formula = value_of(formula, input);
+  if (!keeps_codes && numbers) formula = quantized(formula, *numbers, output.type);
+  add_glue(glue_of(formula, input.type, output.type), input, output, offset);
+}
+
+Tensor Builder::folded(const Tensor& tensor) {
+  if (!tensor.quantizer || !is_constant(tensor)) return tensor;
+  return add_constant(Constant::of_floats(tensor.sizes, real_values(*elements_of(tensor), *tensor.quantizer)));
+}
+
+Tensor Builder::as_floats(const Tensor& tensor, const Order& order) {
+  if (!tensor.quantizer || is_constant(tensor)) return folded(tensor);
+  Tensor result = add_tensor(ProgramBuffer::Kind::scratch, Type::f32, tensor.sizes, order);
+  add_copy(tensor, result);
+  return result;
+}
+
+Tensor Builder::as_dense(const Tensor& tensor, const Order& order) {
+  if (tensor.is_dense(order)) return tensor;
+  const bool on_host = is_constant(tensor) && order == row_major(tensor.rank());
+  Tensor result = on_host ? add_constant(elements_of(tensor))
+                          : add_tensor(ProgramBuffer::Kind::scratch, tensor.type, tensor.sizes, order);
+  if (!on_host) add_glue(glue_of(expr::acc(), tensor.type, tensor.type), tensor, result);
+  result.quantizer = tensor.quantizer;
+  return result;
+}
+
+Program Builder::finish(std::vector<Sizes> output_sizes) && {
+  program_.output_sizes = std::move(output_sizes);
+  place_scratch(program_);
+  return std::move(program_);
+}
+
+}  // namespace tilewright::onnx

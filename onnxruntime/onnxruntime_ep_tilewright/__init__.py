@@ -1,0 +1,26 @@
+"""Tilewright as a plugin execution provider of ONNX Runtime."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from cuda import pathfinder
+
+__all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
+
+
+def get_library_path() -> str:
+    """For `onnxruntime.register_execution_provider_library`. It also loads NVRTC, where the library then finds it."""
+    if not os.environ.get("TILEWRIGHT_NVRTC"):
+        with contextlib.suppress(pathfinder.DynamicLibNotFoundError):  # A pack needs none.
+            pathfinder.load_nvidia_dynamic_lib("nvrtc")
+    return str(Path(__file__).with_name("libonnxruntime_ep_tilewright.so"))
+
+
+def get_ep_name() -> str:
+    """The `ep_name` of the devices that it offers."""
+    return "TilewrightExecutionProvider"
+
+
+def get_ep_names() -> list[str]:
+    return [get_ep_name()]

@@ -1,0 +1,96 @@
+#include "onnxruntime/plugin/memory.hpp"
+
+#include <algorithm>
+
+namespace tilewright::onnx {
+namespace {
+
+bool is_on_gpu(const OrtMemoryDevice* memory) {
+  const OrtEpApi& api = Ort::GetEpApi();
+  return api.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU &&
+         api.MemoryDevice_GetVendorId(memory) == nvidia_vendor_id;
+}
+
+bool is_reachable(const OrtMemoryDevice* memory) {
+  return is_on_gpu(memory) || Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU;
+}
+
+/// `queue` is that of another provider, if its tensors come this way.
+void copy_tensor(const OrtValue* from, OrtValue* to, OrtSyncStream* queue) {
+  const Ort::ConstValue source(from);
+  if (source.GetTensorSizeInBytes() == 0) return;
+  const OrtEpApi& api = Ort::GetEpApi();
+  const OrtMemoryDevice* memory = api.Value_GetMemoryDevice(is_on_gpu(api.Value_GetMemoryDevice(from)) ? from : to);
+  const ContextScope scope(int(api.MemoryDevice_GetDeviceId(memory)));
+  CUstream stream =
+      queue == nullptr ? CU_STREAM_PER_THREAD : static_cast<CUstream>(Ort::GetApi().SyncStream_GetHandle(queue));
+  driver().copy(reinterpret_cast<CUdeviceptr>(Ort::UnownedValue(to).GetTensorMutableRawData()),
+                reinterpret_cast<CUdeviceptr>(source.GetTensorRawData()), source.GetTensorSizeInBytes(), stream);
+  driver().synchronize(stream);
+}
+
+}  // namespace
+
+GpuAllocator::GpuAllocator(const OrtMemoryInfo* info) : OrtAllocator{}, info_(info) {
+  version = ORT_API_VERSION;
+  Info = [](const OrtAllocator* self) { return static_cast<const GpuAllocator*>(self)->info_; };
+  Free = [](OrtAllocator* self, void* address) { static_cast<GpuAllocator*>(self)->release(address); };
+  // Null is the only way to report a failure. A plan or a copy then refuses that address.
+  Alloc = [](OrtAllocator* self, std::size_t bytes) {
+    void* address = nullptr;
+    const Ort::Status ignored(status_of([&] { address = static_cast<GpuAllocator*>(self)->allocate(bytes); }));
+    return address;
+  };
+}
+
+void* GpuAllocator::allocate(std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_ + bytes);
+  Buffer block;
+  if (const auto found = idle_.find(bytes); found != idle_.end()) {
+    block = std::move(idle_.extract(found).mapped());
+    idle_bytes_ -= bytes;
+  } else {
+    const ContextScope scope(Ort::ConstMemoryInfo(info_).GetDeviceId());
+    // Blocks of ever new sizes must not pile up.
+    if (constexpr std::size_t slack_bytes = 64 << 20; idle_bytes_ > 2 * most_lent_bytes_ + slack_bytes) {
+      idle_.clear();
+      idle_bytes_ = 0;
+    }
+    block = allocate_on_gpu(bytes);
+  }
+  lent_bytes_ += bytes;
+  return lent_.try_emplace(reinterpret_cast<void*>(block.address), bytes, block).first->first;
+}
+
+void GpuAllocator::release(void* address) {
+  const std::scoped_lock lock(mutex_);
+  const auto block = lent_.extract(address);
+  if (block.empty()) return;
+  lent_bytes_ -= block.mapped().first;
+  idle_bytes_ += block.mapped().first;
+  idle_.insert(block.mapped());
+}
+
+OrtDataTransferImpl* data_transfer() {
+  static OrtDataTransferImpl transfer = [] {
+    OrtDataTransferImpl made{};
+    made.ort_version_supported = ORT_API_VERSION;
+    made.Release = [](OrtDataTransferImpl*) noexcept {};
+    // NOLINTNEXTLINE(bugprone-exception-escape): the table of functions is there since the library was loaded.
+    made.CanCopy = [](const OrtDataTransferImpl*, const OrtMemoryDevice* from, const OrtMemoryDevice* to) noexcept {
+      return is_reachable(from) && is_reachable(to) && (is_on_gpu(from) || is_on_gpu(to));
+    };
+    made.CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to, OrtSyncStream** queues,
+                          std::size_t count) noexcept {
+      return status_of([&] {
+        for (std::size_t index = 0; index < count; ++index)
+          copy_tensor(from[index], to[index], queues == nullptr ? nullptr : queues[index]);
+      });
+    };
+    return made;
+  }();
+  return &transfer;
+}
+
+}  // namespace tilewright::onnx

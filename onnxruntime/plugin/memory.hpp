@@ -1,0 +1,36 @@
+// GPU memory for the tensors that ONNX Runtime owns, and the copies to and from it.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "onnxruntime/plugin/api.hpp"
+#include "runtime/gpu.hpp"
+
+namespace tilewright::onnx {
+
+/// It keeps what is freed, because the driver's calls are slow and wait for the whole GPU. Runs then get the same
+/// addresses again, and so replay their CUDA graphs. No work is pending on a freed block, as every run waits for its
+/// own.
+class GpuAllocator : public OrtAllocator {
+ public:
+  /// `info` must outlive it.
+  explicit GpuAllocator(const OrtMemoryInfo* info);
+
+ private:
+  using Blocks = std::multimap<std::size_t, Buffer>;  // By their bytes.
+
+  void* allocate(std::size_t bytes);
+  void release(void* address);
+
+  const OrtMemoryInfo* info_;
+  std::mutex mutex_;
+  Blocks idle_;
+  std::map<void*, Blocks::value_type> lent_;
+  std::size_t lent_bytes_ = 0, idle_bytes_ = 0, most_lent_bytes_ = 0;
+};
+
+/// It has no state, so one serves all sessions.
+OrtDataTransferImpl* data_transfer();
+
+}  // namespace tilewright::onnx
