@@ -40,6 +40,7 @@ BoundPlan bound_step(std::size_t index, const Addresses& at) {
     return {plan, GemmOperands{.a = at[step.input],
                                .b = at[std::get<LayerWork>(step.work).weights],
                                .c = at[step.output],
+                               .quantization = quantization,
                                .workspace = workspace,
                                .epilogue = operands}};
   }

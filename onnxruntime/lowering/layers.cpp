@@ -55,6 +55,23 @@ Layer convolution_layer(const Convolution& work, Type type, const Sizes& x, cons
           channels_last(x.size())};
 }
 
+/// A product of codes is matched as a 1 x 1 convolution of its rows, and stays one only if it has unsigned codes.
+Problem final_form(const Problem& problem, const Op& op) {
+  const auto* conv = std::get_if<Conv2d>(&problem);
+  if (conv == nullptr || !op.is<Product>() || conv->type == Type::u8 || conv->out == Type::u8) return problem;
+  return Gemm{.type = conv->type,
+              .m = conv->n,
+              .n = conv->k,
+              .k = conv->c,
+              .trans_b = true,
+              .out = conv->out.value_or(conv->type),
+              .bias = conv->bias,
+              .residual = conv->residual,
+              .activation = conv->activation,
+              .intermediate = conv->intermediate,
+              .epilogue = conv->epilogue};
+}
+
 // In floats
 
 /// The sizes of a stack of matrices, and then `rows` and `cols`.
@@ -83,7 +100,7 @@ void add_fused_layer(Lowering& lowering, const Op& op, const Layer& layer, const
                      const Tensor& input, LayerWork work) {
   const Chain chain = lowering.chain_from(op, formula, layer.sizes, layer);
   const Fusion fusion = fuse(layer.problem, chain.nodes, {.fold_columns = false});
-  work.problem = fusion.problem;
+  work.problem = final_form(fusion.problem, op);
   const Tensor output = lowering.finish(std::span(chain.ops).first(fusion.nodes), layer.sizes, layer.order);
   lowering.builder().add_layer(std::move(work), input, output, fusion.operands);
 }
@@ -205,9 +222,11 @@ void add_short_layer(Lowering& lowering, const ShortEpilogue& epilogue, const La
   conv.bias = !numbers.int_bias.empty() || !numbers.float_bias.empty();
   conv.residual = epilogue.residual.has_value();
   conv.intermediate = epilogue.intermediate.has_value();
-  conv.activation = epilogue.activation;
-  work.problem = conv;
   numbers.output = std::get<Quantize>(epilogue.ops.back()->work).numbers;
+  // Quantizers drop a Relu by making zero the lowest code. Stating it again changes no bit, and the kernel is faster.
+  const bool starts_at_zero = numbers.output.zero_point == (conv.out == Type::u8 ? 0 : -128);
+  conv.activation = epilogue.activation == Activation::none && starts_at_zero ? Activation::relu : epilogue.activation;
+  work.problem = final_form(conv, *epilogue.ops.front());
   numbers.intermediate = epilogue.intermediate.value_or(Quantized());
   std::vector<FusedOperand> operands;
   if (epilogue.residual) {
@@ -244,13 +263,12 @@ bool add_table_layer(Lowering& lowering, const Op& op, const Layer& layer, const
       expr::quantize(expr::dequantize(expr::acc()), 1, builder.scalar(float(first.zero_point)), quantizer->type);
   const PointwiseNode whole{"layer", expr::lookup(builder.name_for(table), code, function.out), function.out};
   const Fusion fusion = fuse(layer.problem, std::span(&whole, 1));
-  work.problem = fusion.problem;
+  work.problem = final_form(fusion.problem, op);
   const Tensor output = lowering.finish(std::span(chain.ops).first(function.nodes), layer.sizes, layer.order);
   builder.add_layer(std::move(work), input, output, fusion.operands);
   return true;
 }
 
-/// A product is a 1 x 1 convolution of its rows, which takes unsigned codes too.
 Layer integer_layer(const Op& op, const Tensor& input, const Sizes& weights) {
   if (op.is<Convolution>()) return convolution_layer(std::get<Convolution>(op.work), input.type, input.sizes, weights);
   if (input.sizes.back() != weights[1])

@@ -26,9 +26,11 @@ auto ops_at(const std::multimap<std::string, const Op*>& ops, const std::string&
 
 }  // namespace
 
-Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes) { return Lowering(graph).run(input_sizes); }
+Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes, bool fuses) {
+  return Lowering(graph, fuses).run(input_sizes);
+}
 
-Lowering::Lowering(const Graph& graph) : graph_(graph) {
+Lowering::Lowering(const Graph& graph, bool fuses) : graph_(graph), fuses_(fuses) {
   for (const Op& op : graph.ops) {
     producers_[op.output] = &op;
     for (const std::string& input : op.inputs) readers_.emplace(input, &op);
@@ -40,9 +42,7 @@ Program Lowering::run(const std::vector<Sizes>& input_sizes) && {
   for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
     const GraphInput& input = graph_.inputs[index];
     const Sizes& sizes = input_sizes.at(index);
-    if (sizes.size() != input.rank)
-      refuse("{:?} has {} axes, but the model says {}", input.name, sizes.size(), input.rank);
-    tensors_.emplace(input.name, builder_.add_tensor(Kind::input, input.type, sizes, row_major(input.rank), index));
+    tensors_.emplace(input.name, builder_.add_tensor(Kind::input, input.type, sizes, row_major(sizes.size()), index));
   }
   for (const Op& op : graph_.ops) {
     if (!done_.contains(&op)) with_subject(fmt::format("node {:?}", op.node), [&] { lower(op); });
@@ -72,10 +72,18 @@ std::optional<Tensor> Lowering::find(const std::string& name) {
   return tensors_.at(name);
 }
 
+Tensor Lowering::input_of(const Op& op, std::size_t index) {
+  Tensor tensor = find(op.inputs.at(index)).value();
+  if (std::ssize(tensor.sizes) != op.input_ranks[index])
+    refuse("its input has {} axes, but the model says {}", tensor.rank(), op.input_ranks[index]);
+  return tensor;
+}
+
 bool Lowering::is_output(const std::string& name) const { return std::ranges::contains(graph_.outputs, name); }
 
 const Op* Lowering::sole_reader(const std::string& name) const {
-  return readers_.count(name) == 1 && !is_output(name) ? readers_.find(name)->second : nullptr;
+  const Op* reader = readers_.count(name) == 1 && !is_output(name) ? readers_.find(name)->second : nullptr;
+  return reader != nullptr && (fuses_ || reader->is<Quantize>()) ? reader : nullptr;
 }
 
 Order Lowering::order_for(const std::string& name, Order otherwise) const {
@@ -134,7 +142,7 @@ Chain Lowering::chain_from(const Op& first, const Expression& formula, const Siz
   };
 
   add(first, formula);
-  while (!candidates.empty() && chain.ops.size() < longest_chain) {
+  while (fuses_ && !candidates.empty() && chain.ops.size() < longest_chain) {
     const Op& op = *candidates.extract(candidates.begin()).value();
     if (!is_pointwise(op)) continue;
     std::vector<Expression> arguments;

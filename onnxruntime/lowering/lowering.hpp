@@ -9,7 +9,8 @@
 namespace tilewright::onnx {
 
 /// Throws InputError for sizes that do not fit the ops, or are past a limit of the library.
-Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes);
+/// Unless it `fuses`, a layer takes in only its quantizer.
+Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes, bool fuses = true);
 
 /// How a step can read a tensor that broadcasts to its result: as a scalar, a col or a full operand, or not at all.
 using OperandRule = std::function<std::optional<Operation>(const Tensor& tensor)>;
@@ -23,14 +24,14 @@ struct Chain {
 /// What has been lowered so far.
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph);
+  Lowering(const Graph& graph, bool fuses);
 
   Builder& builder() { return builder_; }
   Program run(const std::vector<Sizes>& input_sizes) &&;
 
   /// Nothing if an op that computes it is still to come.
   std::optional<Tensor> find(const std::string& name);
-  Tensor input_of(const Op& op, std::size_t index) { return find(op.inputs.at(index)).value(); }
+  Tensor input_of(const Op& op, std::size_t index);
 
   /// The only op that needs a value, if there is one.
   [[nodiscard]] const Op* sole_reader(const std::string& name) const;
@@ -58,6 +59,7 @@ class Lowering {
   [[nodiscard]] bool is_output(const std::string& name) const;
 
   const Graph& graph_;
+  bool fuses_;
   Builder builder_;
   std::map<std::string, const Op*> producers_;
   std::multimap<std::string, const Op*> readers_;

@@ -26,8 +26,8 @@ Term NodeReader::input(std::size_t index) const {
 }
 
 std::vector<Term> NodeReader::inputs() const {
-  std::vector<Term> terms;
-  for (std::size_t index = 0; index < input_count(); ++index) {
+  std::vector<Term> terms{input(0)};
+  for (std::size_t index = 1; index < input_count(); ++index) {
     if (has(index)) terms.push_back(input(index));
   }
   return terms;
@@ -74,6 +74,7 @@ Term NodeReader::add(Op::Work work, const std::vector<Term>& inputs, Type type, 
   for (const Term& term : inputs) {
     if (term.type == Type::s32 && !op.is<Dequantize>()) refuse("{:?} is int32", term.name);
     op.inputs.push_back(term.name);
+    op.input_ranks.push_back(term.rank());
   }
   Term result{op.output, type, std::move(sizes), op.is<Dequantize>() && inputs.front().is_fixed};
   graph_.ops.push_back(std::move(op));

@@ -89,7 +89,8 @@ struct Op {
   Work work;
   std::vector<std::string> inputs;
   std::string output;
-  Type type;  // Of the output.
+  Type type;            // Of the output.
+  Sizes input_ranks{};  // As the model states them, which its tensors need not bear out.
 
   template <class Kind>
   [[nodiscard]] bool is() const {
@@ -100,7 +101,6 @@ struct Op {
 struct GraphInput {
   std::string name;
   Type type;
-  std::size_t rank;
 };
 
 struct Graph {

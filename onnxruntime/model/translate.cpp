@@ -160,6 +160,27 @@ void batch_normalization(NodeReader& node) {
   operation(3, Operation::fma)(node, {x, node.add_constant(sizes, scales), node.add_constant(sizes, shifts)});
 }
 
+// Axes of one element, which are listed from the front and in order
+
+Term add_squeeze(NodeReader& node, const Term& x, const Sizes& axes) {
+  const auto sizes = [axes](const Sizes& before) {
+    Sizes after;
+    for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
+      if (!std::ranges::contains(axes, axis)) after.push_back(before[axis]);
+    }
+    return after;
+  };
+  return node.add(Reshape{sizes}, {x}, x.type, sizes(x.sizes));
+}
+
+Term add_unsqueeze(NodeReader& node, const Term& x, const Sizes& axes) {
+  const auto sizes = [axes](Sizes each) {
+    for (const std::int64_t axis : axes) each.insert(each.begin() + axis, 1);
+    return each;
+  };
+  return node.add(Reshape{sizes}, {x}, x.type, sizes(x.sizes));
+}
+
 // Layers
 
 /// One for each spatial axis.
@@ -197,10 +218,20 @@ Term convolution(NodeReader& node, const Terms& inputs) {
   return node.add(Convolution{rank == 4 ? slides.front() : Slide(), slides.back(), node.integer("group", 1)}, inputs);
 }
 
+/// A vector is a matrix of one row on the left, and of one column on the right. The result lacks that axis.
 Term matmul(NodeReader& node, const Terms& inputs) {
   require_floats(inputs);
-  if (inputs.at(0).rank() < 2 || inputs.at(1).rank() < 2) refuse("it multiplies a vector");
-  return node.add(Product{}, inputs, inputs[0].type, Sizes(std::max(inputs[0].rank(), inputs[1].rank()), -1));
+  if (inputs.at(0).rank() == 0 || inputs.at(1).rank() == 0) refuse("it multiplies a scalar");
+  const std::int64_t rank = std::max({inputs[0].rank(), inputs[1].rank(), std::int64_t{2}});
+  Terms matrices = inputs;
+  Sizes added;
+  for (const int side : {0, 1}) {
+    if (inputs[side].rank() != 1) continue;
+    matrices[side] = add_unsqueeze(node, inputs[side], {side});
+    added.push_back(rank - 2 + side);
+  }
+  const Term product = node.add(Product{}, matrices, inputs[0].type, Sizes(rank, -1));
+  return added.empty() ? product : add_squeeze(node, product, added);
 }
 
 Term gemm(NodeReader& node, const Terms& inputs) {
@@ -220,6 +251,7 @@ Term gemm(NodeReader& node, const Terms& inputs) {
   if (alpha != 1)
     result = add_arithmetic(node, {result}, {[factor = Expression(alpha)](Arguments x) { return x[0] * factor; }});
   if (!adds) return result;
+  if (beta == 1) return operation(2, Operation::add)(node, {result, inputs[2]});
   return add_arithmetic(node, {result, inputs[2]},
                         {[factor = Expression(beta)](Arguments x) { return x[0] + x[1] * factor; }});
 }
@@ -266,17 +298,6 @@ Sizes axes_of(NodeReader& node, const std::function<std::int64_t(std::int64_t co
   std::ranges::sort(axes);
   if (axes.empty() || std::ranges::adjacent_find(axes) != axes.end()) refuse("it does not name distinct axes");
   return axes;
-}
-
-void add_squeeze(NodeReader& node, const Term& x, const Sizes& axes) {
-  const auto sizes = [axes](const Sizes& before) {
-    Sizes after;
-    for (std::int64_t axis = 0; axis < std::ssize(before); ++axis) {
-      if (!std::ranges::contains(axes, axis)) after.push_back(before[axis]);
-    }
-    return after;
-  };
-  node.add(Reshape{sizes}, {x}, x.type, sizes(x.sizes));
 }
 
 void reduce_mean(NodeReader& node) {
@@ -363,11 +384,7 @@ void squeeze(NodeReader& node) {
 
 void unsqueeze(NodeReader& node) {
   const Term x = node.input(0);
-  const auto sizes = [axes = axes_of(node, [&](std::int64_t count) { return x.rank() + count; })](Sizes each) {
-    for (const std::int64_t axis : axes) each.insert(each.begin() + axis, 1);
-    return each;
-  };
-  node.add(Reshape{sizes}, {x}, x.type, sizes(x.sizes));
+  add_unsqueeze(node, x, axes_of(node, [&](std::int64_t count) { return x.rank() + count; }));
 }
 
 Term transpose(NodeReader& node, const Terms& inputs) {
@@ -517,10 +534,7 @@ Rejection reject(const Model& model, const Node& node) try {
 Graph translate(const Model& model) {
   Graph graph;
   for (const Node& node : model.nodes) translate_node(model, node, graph);
-  for (const std::string& name : model.inputs) {
-    const Value& value = model.values.at(name);
-    graph.inputs.push_back({name, type_of(value.type), value.sizes.value().size()});
-  }
+  for (const std::string& name : model.inputs) graph.inputs.push_back({name, type_of(model.values.at(name).type)});
   graph.outputs = model.outputs;
   return graph;
 }
