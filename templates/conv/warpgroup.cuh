@@ -136,10 +136,10 @@ class WarpgroupConv {
           const int tap = byte / spec.tap_row_bytes;
 #pragma unroll
           for (int plane = 0; plane < K::geometry.weight_planes; ++plane) {
-          load_permuted_box(weights(pipeline.slot(), tap, plane) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
-                            tensor_maps_,
-                            (first_byte + tap * tap_pitch + byte % spec.tap_row_bytes) / (is_tf32 ? 4 : 1),
-                            column_block + plane * plane_blocks, pipeline.full_barrier());
+            load_permuted_box(
+                weights(pipeline.slot(), tap, plane) + WeightTile::offset(0, 0, 0, byte % spec.tap_row_bytes),
+                tensor_maps_, (first_byte + tap * tap_pitch + byte % spec.tap_row_bytes) / (is_tf32 ? 4 : 1),
+                column_block + plane * plane_blocks, pipeline.full_barrier());
           }
         }
       }
@@ -229,35 +229,38 @@ class WarpgroupConv {
       for (int taps = 0; taps < spec.tap_groups; ++taps, pipeline.next()) {
         if (awaits_weights) pipeline.wait_until_full();  // After the loads below, this would queue behind them.
         Fragments fragments;
-#pragma unroll
-        for (int i = 0; i < spec.group_taps * spec.slabs; ++i) {
-          rows[i % spec.slabs].read(fragments[i], patch(team, patches.slot()), shared_base() + spec.padding_offset,
-                                    taps * spec.group_taps + i / spec.slabs);
-        }
-        if constexpr (K::geometry.merges_taps) pad(fragments, rows, taps * spec.group_taps);
+        read_group(fragments, rows, patch(team, patches.slot()), taps * spec.group_taps);
         const u32 stage = weights(pipeline.slot(), 0) + hidden_zero;
+        const bool add = chunk > 0 || taps > 0;
         if constexpr (sliced) {
           add_sliced_group(acc, fragments, stage, taps);
-          if (taps == spec.tap_groups - 1) patches.release(patches.slot());
-          if constexpr (!spec.resident) pipeline.release(pipeline.slot());
         } else {
-          multiply_group(acc, fragments, stage, chunk > 0 || taps > 0);
-          if (taps == spec.tap_groups - 1) patches.release(patches.slot());
-          wait_for_older_wgmma();
-          if (!spec.resident && (chunk > 0 || taps > 0)) pipeline.release(previous_slot);
-          previous_slot = pipeline.slot();
+          multiply_group(acc, fragments, stage, add);
         }
+        if (taps == spec.tap_groups - 1) patches.release(patches.slot());
+        release_weights(pipeline, previous_slot, add);
+        previous_slot = pipeline.slot();
       }
       if constexpr (spec.drains_each_chunk && !sliced) wait_for_all_wgmma();
     }
-    if constexpr (!sliced) {
-      acc.template wait<Wgmma>();
-      if constexpr (!spec.resident) pipeline.release(previous_slot);
-    }
+    if constexpr (!sliced) acc.template wait<Wgmma>();
+    if constexpr (!sliced && !spec.resident) pipeline.release(previous_slot);
   }
 
-  TW_DEVICE void pad(Fragments& fragments, const PatchReader* rows,
-                     int first_tap) const {
+  /// A sliced group has ended by now. Any other is still in flight, so it is the previous one's slot that comes free.
+  static TW_DEVICE void release_weights(const WeightPipeline& pipeline, u32 previous_slot, bool has_previous) {
+    if constexpr (!sliced) wait_for_older_wgmma();
+    if (!spec.resident && (sliced || has_previous)) pipeline.release(sliced ? pipeline.slot() : previous_slot);
+  }
+
+  TW_DEVICE void read_group(Fragments& fragments, const PatchReader* rows, u32 patch, int first_tap) const {
+#pragma unroll
+    for (int i = 0; i < spec.group_taps * spec.slabs; ++i)
+      rows[i % spec.slabs].read(fragments[i], patch, shared_base() + spec.padding_offset, first_tap + i / spec.slabs);
+    if constexpr (K::geometry.merges_taps) pad(fragments, rows, first_tap);
+  }
+
+  TW_DEVICE void pad(Fragments& fragments, const PatchReader* rows, int first_tap) const {
 #pragma unroll
     for (int slab = 0; slab < spec.slabs; ++slab) {
       if (!rows[slab].meets_edge()) continue;
@@ -285,8 +288,7 @@ class WarpgroupConv {
     }
   }
 
-  static TW_DEVICE void multiply_group(Accumulators& acc, Fragments& fragments, u32 stage,
-                                       bool add) {
+  static TW_DEVICE void multiply_group(Accumulators& acc, Fragments& fragments, u32 stage, bool add) {
 #pragma unroll
     for (int i = 0; i < spec.group_taps * spec.slabs * spec.tap_steps * 4; ++i) {
       u32& reg = fragments[i / 4 / spec.tap_steps][i / 4 % spec.tap_steps].reg[i % 4];
@@ -298,8 +300,7 @@ class WarpgroupConv {
       const int slab = i % spec.slabs;
       const int step = i / spec.slabs % spec.tap_steps;
       const int tap = i / spec.slabs / spec.tap_steps;
-      Wgmma::multiply(acc.slabs[slab], fragments[tap * spec.slabs + slab][step],
-                      weight_descriptor(stage, tap, step),
+      Wgmma::multiply(acc.slabs[slab], fragments[tap * spec.slabs + slab][step], weight_descriptor(stage, tap, step),
                       add || i >= spec.slabs);
     }
     commit_wgmma_group();
