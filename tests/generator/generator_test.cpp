@@ -96,8 +96,11 @@ TEST(Config, KnobsThatChangeTogetherCountOnce) {
 
 TEST(Generator, F32IsNeverLoweredUnlessAsked) {
   for (const auto& [config, predicted_us] : rank(problem("gemm type=f32 m=512 n=512 k=512"), target("h100"))) {
-    ASSERT_THAT(name_of(config), testing::StartsWith("warp-ffma"));
+    ASSERT_THAT(name_of(config), testing::AnyOf(testing::StartsWith("warp-ffma"), HasSubstr("-slice_")));
   }
+  const Problem shallow = problem(fmt::format("gemm type=f32 m=512 n=512 k={}", least_sliced_depth - 1));
+  for (const auto& [config, predicted_us] : rank(shallow, target("h100")))
+    ASSERT_THAT(name_of(config), testing::StartsWith("warp-ffma"));
 }
 
 TEST(Generator, BothFixingInPlaceAndRepackingAreCandidates) {
@@ -198,7 +201,8 @@ TEST(Generator, TensorMapsAndWorkspaceStayWithinTheirBounds) {
              bytes_of(gemm.type);
     };
     const i64 partials = chosen.split_k == 1 ? 0 : chosen.split_k * gemm.m * round_up(gemm.n, 4) * 4;
-    EXPECT_LE(recipe.workspace_bytes, gemm.batch * (padded(gemm.m) + padded(gemm.n) + partials));
+    EXPECT_LE(recipe.workspace_bytes, gemm.batch * (planes_of(chosen.repack_a) * padded(gemm.m) +
+                                                    planes_of(chosen.repack_b) * padded(gemm.n) + partials));
   }
   EXPECT_GT(maps, 300);
 }
