@@ -72,6 +72,17 @@ void GpuAllocator::release(void* address) {
   idle_.insert(block.mapped());
 }
 
+const void* GpuInputs::address_of(const Ort::ConstValue& input) {
+  const std::size_t bytes = input.GetTensorSizeInBytes();
+  if (bytes == 0 || is_on_gpu(Ort::GetEpApi().Value_GetMemoryDevice(input))) return input.GetTensorRawData();
+  if (!allocator_) allocator_.emplace(run_.GetAllocator(*static_cast<const OrtMemoryInfo*>(gpu_)));
+  void* copy = copies_.emplace_back(allocator_->GetAllocation(bytes)).get();
+  const ContextScope scope(gpu_.GetDeviceId());
+  driver().copy(reinterpret_cast<CUdeviceptr>(copy), reinterpret_cast<CUdeviceptr>(input.GetTensorRawData()), bytes,
+                CU_STREAM_PER_THREAD);
+  return copy;
+}
+
 OrtDataTransferImpl* data_transfer() {
   static OrtDataTransferImpl transfer = [] {
     OrtDataTransferImpl made{};

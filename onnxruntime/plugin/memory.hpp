@@ -3,6 +3,8 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
+#include <vector>
 
 #include "onnxruntime/plugin/api.hpp"
 #include "runtime/gpu.hpp"
@@ -28,6 +30,21 @@ class GpuAllocator : public OrtAllocator {
   Blocks idle_;
   std::map<void*, Blocks::value_type> lent_;
   std::size_t lent_bytes_ = 0, idle_bytes_ = 0, most_lent_bytes_ = 0;
+};
+
+/// The inputs of one run, in GPU memory. ONNX Runtime leaves the result of a node that ran on the CPU in host memory,
+/// even after a MemcpyFromHost (its pull request 27272). Those are copied, on the calling thread's stream.
+class GpuInputs {
+ public:
+  GpuInputs(const Ort::KernelContext& run, Ort::ConstMemoryInfo gpu) : run_(run), gpu_(gpu) {}
+
+  const void* address_of(const Ort::ConstValue& input);
+
+ private:
+  const Ort::KernelContext& run_;
+  Ort::ConstMemoryInfo gpu_;
+  std::optional<Ort::Allocator> allocator_;
+  std::vector<Ort::MemoryAllocation> copies_;
 };
 
 /// It has no state, so one serves all sessions.

@@ -6,6 +6,7 @@
 #include "onnxruntime/execution/subgraph.hpp"
 #include "onnxruntime/model/partition.hpp"
 #include "onnxruntime/model/translate.hpp"
+#include "onnxruntime/plugin/memory.hpp"
 #include "onnxruntime/plugin/read_model.hpp"
 
 namespace tilewright::onnx {
@@ -61,17 +62,19 @@ class FusedNode : public OrtNodeComputeInfo {
 
  private:
   void compute(const Ort::KernelContext& run) {
+    std::vector<Ort::ConstValue> inputs;
     std::vector<Sizes> sizes;
-    std::vector<const void*> tensors;
-    for (std::size_t index = 0; index < subgraph_.graph().inputs.size(); ++index) {
-      const Ort::ConstValue input = run.GetInput(index);
-      sizes.push_back(input.GetTensorTypeAndShapeInfo().GetShape());
-      tensors.push_back(input.GetTensorRawData());
-    }
+    for (std::size_t index = 0; index < subgraph_.graph().inputs.size(); ++index)
+      sizes.push_back(inputs.emplace_back(run.GetInput(index)).GetTensorTypeAndShapeInfo().GetShape());
     const std::shared_ptr<const Instance> instance = subgraph_.instance_for(sizes);
-    const std::vector<Sizes>& outputs = instance->program.output_sizes;
-    for (std::size_t index = 0; index < outputs.size(); ++index)
-      tensors.push_back(run.GetOutput(index, outputs[index]).GetTensorMutableRawData());
+    std::vector<Ort::UnownedValue> outputs;
+    for (const Sizes& each : instance->program.output_sizes) outputs.push_back(run.GetOutput(outputs.size(), each));
+
+    GpuInputs on_gpu(run, outputs.at(0).GetTensorMemoryInfo());
+    std::vector<const void*> tensors;
+    tensors.reserve(inputs.size() + outputs.size());
+    for (const Ort::ConstValue& input : inputs) tensors.push_back(on_gpu.address_of(input));
+    for (Ort::UnownedValue& output : outputs) tensors.push_back(output.GetTensorMutableRawData());
     subgraph_.run(instance, tensors);
   }
 

@@ -118,6 +118,8 @@ def as_array(value):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("module", f"{OF_TENSORS} {WITH_CONSTANTS}".split())
 def test_onnxs_node_tests_pass_or_are_left_alone(module):
+    if module in ("cast", "dequantizelinear", "quantizelinear", "resize"):
+        pytest.importorskip("onnx", minversion="1.24")  # Earlier cases do not load, or expect another align_corners.
     taken = 0
     for case in node_cases(module):
         model, (values, expected) = case.model, case.data_sets[0]
