@@ -33,8 +33,10 @@ ConvShape shape_of(const FamilyKernel& kernel, const ConvCase& in) {
           .prefetch_weight_bytes = prefetched(g.widened_offset, !loads_weights_early)};
 }
 
-/// Packing depends on the filter and the channels alone, so all images share one kernel.
-Geometry packing_geometry(const Conv2d& conv) {
+/// Packing depends on the filter and the channels alone, so all images share one kernel. The same weights serve with
+/// and without tf32, which PyTorch may switch between two calls.
+Geometry packing_geometry(Conv2d conv) {
+  if (conv.math == Math::tf32) conv.math = Math::native;
   const Geometry stated = geometry_of(conv);
   GeometryBasis basis = stated;
   basis.y = {.size = basis.y.filter, .filter = basis.y.filter, .stride = 1, .dilation = 1, .pad = 0, .outputs = 1};
@@ -99,7 +101,7 @@ Rejection ConvOperator::reject(const Conv2d& /*conv*/, const Config& config) {
 OperandList ConvOperator::operands(const Conv2d& conv) {
   const Geometry g = geometry_of(conv);
   return {image_operand("x", Operand::input, conv, conv.type, {conv.h, conv.w}, conv.c),
-          packed_weights(traits_of(conv.type).weights, g.packed_weights_bytes),
+          packed_weights(traits_of(conv.type).weights, packing_geometry(conv).packed_weights_bytes),
           image_operand("y", Operand::output, conv, epilogue(conv).out, {g.y.outputs, g.x.outputs}, conv.k)};
 }
 
@@ -119,8 +121,8 @@ std::optional<Recipe> ConvOperator::packing(const Conv2d& conv, WeightLayout lay
        .type = traits_of(conv.type).weights,
        .shape = unpacked_shape(conv, layout),
        .packed_bytes = geometry.packed_weights_bytes,
-       .layout = fmt::format("conv2d {}: {} {} {} {} {} {} {} {} {}{}", layout_number, name_of(conv.type), conv.c, conv.k,
-                             conv.filter.h, conv.filter.w, conv.groups, geometry.groups, geometry.depthwise,
+       .layout = fmt::format("conv2d {}: {} {} {} {} {} {} {} {} {}{}", layout_number, name_of(conv.type), conv.c,
+                             conv.k, conv.filter.h, conv.filter.w, conv.groups, geometry.groups, geometry.depthwise,
                              geometry.merges_taps, geometry.sliced ? " sliced" : "")});
 }
 

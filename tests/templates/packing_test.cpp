@@ -57,6 +57,7 @@ TEST(PackedLayout, OneKeyServesALayerAtEverySizeAndNoOtherLayer) {
   const auto key = [](const std::string& words) { return packed_layout_key(problem("conv2d " + words)); };
   EXPECT_EQ(key("type=s8 n=1 h=9 w=9 c=4 k=8 filter=3"),
             key("type=s8 n=7 h=30 w=20 c=4 k=8 filter=3 stride=2 pad=1 bias=true out=f32"));
+  EXPECT_EQ(key("type=f32 n=1 h=9 w=9 c=16 k=8 filter=3"), key("type=f32 n=1 h=9 w=9 c=16 k=8 filter=3 math=tf32"));
   std::set<u64> keys;
   for (const char* layer : {"type=s8 c=4 k=8 filter=3", "type=f16 c=4 k=8 filter=3", "type=s8 c=8 k=4 filter=3",
                             "type=s8 c=4 k=8 filter=1,9", "type=s8 c=4 k=8 filter=9,1",
