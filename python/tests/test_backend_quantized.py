@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from compiling import Compiled, freezing, quantized
+from compiling import Compiled, assert_near, freezing, quantized
 
 DECOMPOSED = torch.ops.quantized_decomposed
 
@@ -53,6 +53,23 @@ def test_a_network_runs_in_int8(monkeypatch):
         ("third", "u8", None),
         ("head", "u8", "f32"),
     ]
+
+
+def test_a_shortcut_with_a_layer_stays_in_8_bits():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.main, self.shortcut, self.last = (nn.Conv2d(16, 16, 1) for _ in range(3))
+
+        def forward(self, x):
+            return self.last(F.relu(self.main(x) + self.shortcut(x)))
+
+    x = torch.randn(2, 16, 4, 5)
+    model = quantized(Block().eval(), x)
+    compiled = Compiled(model, options={}, fullgraph=True)
+    with freezing():
+        assert_near(compiled(x), model(x), 0.01)
+    assert [each.problem.out for each in compiled.layers] == [None, None, "f32"]
 
 
 class Linear(nn.Module):

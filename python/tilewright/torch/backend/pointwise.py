@@ -27,7 +27,7 @@ from tilewright.torch.backend.nodes import (
     strides_with_last,
     value_of,
 )
-from tilewright.torch.backend.products import Product
+from tilewright.torch.backend.products import LAYERS, Product
 from tilewright.torch.backend.quantized import CODES, DEQUANTIZE, QUANTIZE
 
 _MOST_NODES = 64
@@ -260,6 +260,12 @@ def _slope_of(node: Node) -> Any:
     return next((other for one, other in (product.args, product.args[::-1]) if one is x), None)
 
 
+def _is_for_another_layer(node: Node) -> bool:
+    """Codes that meet another layer's floats are better left to that layer, which then stores no floats."""
+    partners = (each for user in node.users for each in user.all_input_nodes)
+    return node.target is DEQUANTIZE and any(each.target in LAYERS for each in partners)
+
+
 def _translate_readers(translation: _Translation, layer: Node) -> None:
     """Adds the nodes that depend on the layer, in the graph's order."""
     waiting = set(layer.users)
@@ -271,6 +277,8 @@ def _translate_readers(translation: _Translation, layer: Node) -> None:
             return
         if node in waiting:
             if node.meta.get("custom") != layer.meta.get("custom"):  # Such as the stream that it is to run on.
+                return
+            if _is_for_another_layer(node):
                 return
             translation.add(node)
             waiting = (waiting - {node}) | set(node.users)
