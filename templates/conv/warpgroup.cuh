@@ -220,8 +220,8 @@ class WarpgroupConv {
     if constexpr (spec.resident) pipeline = weight_pipeline();
     // Or ptxas would keep the descriptors of all resident weights in registers, from one tile to the next.
     const u32 hidden_zero = spec.resident ? (row >> 31) * vector_bytes : 0;
-    u32 previous_slot = 0;
     if constexpr (sliced) acc.clear();
+    u32 previous_slot = 0;
 #pragma unroll spec.chunks_per_turn
     for (int chunk = 0; chunk < spec.chunks; ++chunk, patches.next()) {
       patches.wait_until_full();
