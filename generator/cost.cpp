@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <initializer_list>
 
 #include "templates/spec/slices.cuh"
-#include <initializer_list>
 
 namespace tilewright {
 

@@ -248,8 +248,9 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
           : costs.patch_split_us +
                 cycles_us(spec.consumers * spec.buffer_bytes / costs.cluster_bytes_per_cycle, device);
   // Nothing overlaps with the first patches, or with fetching the loop's code.
-  const double fill_cycles = double(spec.teams) * spec.patch.bytes / spec.patch.panel_bytes * costs.patch_fill_row_cycles +
-   spec.chunks_per_turn * spec.taps * spec.tap_steps * spec.slabs * costs.patch_code_cycles;
+  const double fill_cycles =
+      double(spec.teams) * spec.patch.bytes / spec.patch.panel_bytes * costs.patch_fill_row_cycles +
+      spec.chunks_per_turn * spec.taps * spec.tap_steps * spec.slabs * costs.patch_code_cycles;
   return costs.patch_start_us + cycles_us(fill_cycles, device) + (spec.tma ? costs.patch_tma_us : 0) +
          (overlaps ? 0 : costs.patch_overlap_us) + busiest_us * crowding_factor(blocks / blocks_per_sm, device) +
          split_us;

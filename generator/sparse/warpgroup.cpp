@@ -49,8 +49,11 @@ double stage_cycles(const GatherSpec& spec, const SparseCase& in, double sharing
   const SparseGeometry& g = spec.geometry;
   const double live = std::max(map.live_offsets(spec.tile_m), 1.0);
   const double worked = spec.skips ? std::max(map.live_offsets(spec.consumer_rows), 1.0) / live : 1;
-  const double slab_cycles = (g.sliced ? slice_passes : 1) * spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
-  const double alone_cycles = g.sliced ? sliced_slab_cycles(spec.tile_n, spec.sliced_steps, in.device) * spec.steps / spec.sliced_steps * worked : slab_cycles;
+  const double slab_cycles =
+      (g.sliced ? slice_passes : 1) * spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
+  const double alone_cycles =
+      g.sliced ? sliced_slab_cycles(spec.tile_n, spec.sliced_steps, in.device) * spec.steps / spec.sliced_steps * worked
+               : slab_cycles;
   const double weight_rows = g.weight_planes * spec.tile_n * (spec.whole_stages ? 1 : spec.few_weights ? 0.5 : 2);
   const double requests = spec.tile_m * map.live_offsets(0) / live *
                               (spec.whole_stages ? 1 : 0.5 + double(wgmma_stage_bytes) / g.offset_bytes) +
@@ -139,7 +142,8 @@ Launch SparseWarpgroup::launch(const GatherConfig& kernel, const SparseCase& in)
   const int blocks = spec.cluster_parts > 1 ? 1 : row_blocks(spec, in.device);
   const int jobs = spec.cluster_parts > 1 ? 1 : spec.max_jobs;
   const SparseGeometry& g = in.geometry;
-  const PackedMatrix weights{find_address(operands_of(in.conv), Operand::weights, g.planes_offset).value(), i64{g.weight_planes} * g.packed_cols, g.depth_bytes};
+  const PackedMatrix weights{find_address(operands_of(in.conv), Operand::weights, g.planes_offset).value(),
+                             i64{g.weight_planes} * g.packed_cols, g.depth_bytes};
   return launch_of(in,
                    {.entry = "sparse_warpgroup",
                     .header = "sparse/warpgroup.cuh",

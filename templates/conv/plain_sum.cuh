@@ -20,8 +20,10 @@ TW_DEVICE float plain_sum(const ConvParameters& parameters, int rows, Origin at)
     const int across = tap % g.x.filter * g.x.dilation;
     const i64 pixel = corner.pixel + i64{down} * g.x.size + across;
     const u64 input = parameters.input + pixel * g.pixel_bytes + i64{at.batch} * g.group_bytes;
-    const int byte = g.merges_taps ? tap / g.x.filter * g.segment_pitch + across * g.pixel_bytes : tap * g.segment_pitch;
-    sum = add_plain_products(sum, {g.inside(corner.y + down, corner.x + across) ? input : 0}, {weights + byte}, g.group_c);
+    const int byte =
+        g.merges_taps ? tap / g.x.filter * g.segment_pitch + across * g.pixel_bytes : tap * g.segment_pitch;
+    sum = add_plain_products(sum, {g.inside(corner.y + down, corner.x + across) ? input : 0}, {weights + byte},
+                             g.group_c);
   }
   return sum;
 }

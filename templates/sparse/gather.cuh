@@ -21,7 +21,9 @@ struct GatherMemory {
     return Pipeline<K::spec.stages, 1>(shared_base() + K::spec.barriers_offset);
   }
   static TW_DEVICE u32 rows(u32 slot) { return shared_base() + slot * K::spec.stage_bytes; }
-  static TW_DEVICE u32 weights(u32 slot, int plane) { return rows(slot) + K::spec.rows_bytes + plane * K::spec.plane_bytes; }
+  static TW_DEVICE u32 weights(u32 slot, int plane) {
+    return rows(slot) + K::spec.rows_bytes + plane * K::spec.plane_bytes;
+  }
   /// The last job is always absent.
   static TW_DEVICE Job<K> job(u32 index) {
     return Job<K>(shared_base() + K::spec.jobs_offset + index * K::geometry.job_bytes);
@@ -72,7 +74,8 @@ class Gatherer {
       const u32 weight_byte = own.reg[0];
       if (__any_sync(~0U, weight_byte == no_stage)) break;  // The vote tells the compiler that the warp agrees.
 #pragma unroll
-      for (int plane = 0; plane < planes && !spec.whole_stages; ++plane) copy_weights(pipeline.slot(), plane, weight_byte);
+      for (int plane = 0; plane < planes && !spec.whole_stages; ++plane)
+        copy_weights(pipeline.slot(), plane, weight_byte);
       if (spec.whole_stages && warp == 0)
         load_weights(pipeline.slot(), weight_byte - own_byte(), pipeline.full_barrier());
 #pragma unroll
@@ -141,8 +144,9 @@ class Gatherer {
       arrive_expecting(barrier, planes * spec.plane_bytes);
 #pragma unroll
       for (int plane = 0; plane < planes; ++plane) {
-      load_permuted_box(Memory::weights(slot, plane), weight_tensor_map_, int(first_byte),
-                        (int(Memory::first_col()) + plane * K::geometry.packed_cols) / (4 * spec.column_run), barrier);
+        load_permuted_box(Memory::weights(slot, plane), weight_tensor_map_, int(first_byte),
+                          (int(Memory::first_col()) + plane * K::geometry.packed_cols) / (4 * spec.column_run),
+                          barrier);
       }
     }
     __syncwarp();
@@ -155,8 +159,7 @@ class Gatherer {
 #pragma unroll
     for (int more = 0; more < spec.tile_n; more += row_groups) {
       if (more + row_groups > spec.tile_n && more + row_group() >= spec.tile_n) break;
-      const Span from =
-          weight_vector<K, true>(weights, weight_byte, col, permuted_column(more, 2, spec.column_run));
+      const Span from = weight_vector<K, true>(weights, weight_byte, col, permuted_column(more, 2, spec.column_run));
       copy_async<vector_bytes, spec.few_weights>(
           Memory::weights(slot, plane) + Memory::WeightTile::offset(row_group(), own_byte(), more), from.address,
           from.exists ? vector_bytes : 0);

@@ -156,7 +156,9 @@ struct PatchSpec : PatchConfig, PatchBasis {
   int chunks_per_turn = tap_groups % 2 == 0 || drains_each_chunk       ? 1
                         : chunks % 2 != 0 && chunks * tap_groups <= 15 ? chunks
                                                                        : 2;
-  int fragment_registers = g.sliced ? slicing_registers(tile_n, group_taps * tap_steps) + 4 * (slabs - 1) * group_taps * tap_steps : min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
+  int fragment_registers =
+      g.sliced ? slicing_registers(tile_n, group_taps* tap_steps) + 4 * (slabs - 1) * group_taps * tap_steps
+               : min_of(chunks * tap_groups, 2) * 4 * slabs * group_taps * tap_steps;
   int column_registers = (store.column_fields + epilogue.expression.column_values) * tile_n / 4;
   bool keeps_columns = max_of(fragment_registers, working_registers) + column_registers <= spare_registers;
   bool fits_registers = max_of(fragment_registers, store.column_fields * 8 + working_registers) <= spare_registers;

@@ -14,8 +14,8 @@ namespace tilewright {
 constexpr int slice_planes = 2;
 constexpr int slice_passes = 3;
 
-/// Values are scaled first, so that not even the slices of a subnormal are subnormal. What then overflows shows as a sum
-/// that is not finite, and is made again without tensor cores.
+/// Values are scaled first, so that not even the slices of a subnormal are subnormal. What then overflows shows as a
+/// sum that is not finite, and is made again without tensor cores.
 constexpr float slice_scale = 0x1p24F;
 constexpr float slice_product_scale = 1 / (slice_scale * slice_scale);
 

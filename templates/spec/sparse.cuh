@@ -12,7 +12,7 @@ struct SparseBasis {
   Type type;
   int volume, c, k;
   bool k_major_weights;  // As tensor cores want them. Scalar cores are faster with columns contiguous.
-  bool sliced;  // wgmma multiplies f32 as bf16 slices.
+  bool sliced;           // wgmma multiplies f32 as bf16 slices.
   int pointer_align_bytes;
 };
 
@@ -110,7 +110,9 @@ struct GatherSpec : GatherConfig, GatherBasis {
   int producer_registers = async ? 56 : 80;
   int strip_elements = max_of(64 / bytes_of(epilogue.out), 2 * slabs * column_run);  // See sparse/output.cuh.
   int sliced_steps = (consumers + producers) * blocks_per_sm > 4 ? max_sliced_steps / 2 : max_sliced_steps;
-  int fragment_registers = geometry.sliced ? slicing_registers(tile_n, sliced_steps) + 8 : loads_fragments ? 4 * slabs * steps : 0;
+  int fragment_registers = geometry.sliced   ? slicing_registers(tile_n, sliced_steps) + 8
+                           : loads_fragments ? 4 * slabs * steps
+                                             : 0;
   int consumer_registers = slabs * (tile_n / 2 + 6) + fragment_registers + 24 +
                            expression_registers(epilogue, stages_output(epilogue) ? 8 : 2 * slabs, strip_elements, 8);
   int entry_registers = RegisterBudget(consumers, blocks_per_sm, 0, producers).entry;
