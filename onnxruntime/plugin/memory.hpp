@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "onnxruntime/plugin/api.hpp"
@@ -36,7 +37,7 @@ class GpuAllocator : public OrtAllocator {
 /// even after a MemcpyFromHost (its pull request 27272). Those are copied, on the calling thread's stream.
 class GpuInputs {
  public:
-  GpuInputs(const Ort::KernelContext& run, Ort::ConstMemoryInfo gpu) : run_(run), gpu_(gpu) {}
+  GpuInputs(const Ort::KernelContext& run, Ort::ConstMemoryInfo gpu) : run_(run), gpu_(std::move(gpu)) {}
 
   const void* address_of(const Ort::ConstValue& input);
 

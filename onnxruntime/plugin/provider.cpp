@@ -63,9 +63,9 @@ class FusedNode : public OrtNodeComputeInfo {
  private:
   void compute(const Ort::KernelContext& run) {
     std::vector<Ort::ConstValue> inputs;
-    std::vector<Sizes> sizes;
-    for (std::size_t index = 0; index < subgraph_.graph().inputs.size(); ++index)
-      sizes.push_back(inputs.emplace_back(run.GetInput(index)).GetTensorTypeAndShapeInfo().GetShape());
+    std::vector<Sizes> sizes(subgraph_.graph().inputs.size());
+    for (std::size_t index = 0; index < sizes.size(); ++index)
+      sizes[index] = inputs.emplace_back(run.GetInput(index)).GetTensorTypeAndShapeInfo().GetShape();
     const std::shared_ptr<const Instance> instance = subgraph_.instance_for(sizes);
     std::vector<Ort::UnownedValue> outputs;
     for (const Sizes& each : instance->program.output_sizes) outputs.push_back(run.GetOutput(outputs.size(), each));
