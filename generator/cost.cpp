@@ -37,9 +37,11 @@ double tensor_products_per_cycle(const Device& device, Type type) {
 
 double scalar_products_per_cycle(const Device& device) { return device.rates().f32; }
 
+double wgmma_step_cycles(int width, int widening) { return std::max(width / 2.0, 16.0 / widening + width / 4.0); }
+
 double sliced_slab_cycles(int width, int steps, const Device& device) {
   constexpr int slicing_instructions = 32;  // Of one step. Like those that promote, each takes about two cycles.
-  const double step_cycles = slice_passes * std::max(width / 2.0, 16 + width / 4.0) + 2 * slicing_instructions;
+  const double step_cycles = slice_passes * wgmma_step_cycles(width) + 2 * slicing_instructions;
   return device.costs.group_cycles + steps * step_cycles + width;
 }
 

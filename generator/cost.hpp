@@ -53,6 +53,9 @@ double usable_sms(int cluster_blocks, const Device& device);
 double tensor_products_per_cycle(const Device& device, Type type);
 double scalar_products_per_cycle(const Device& device);
 
+/// Of one wgmma on a slab: the tensor cores' time, or that to load its operands. Widened nibbles take less to load.
+double wgmma_step_cycles(int width, int widening = 1);
+
 /// What a warpgroup needs by itself to slice some steps of a slab, multiply them, and promote the sums.
 double sliced_slab_cycles(int width, int steps, const Device& device);
 

@@ -9,6 +9,7 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/fusion.cpp
   bindings/module.cpp
   bindings/plan.cpp
+  bindings/sequence.cpp
   bindings/sparse_map.cpp
 )
 target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -195,8 +195,8 @@ double ConvWarpgroup::time_us(const PatchConfig& kernel, const ConvCase& in) {
   // Each group of merged taps works out its padding anew.
   const double raw_cycles = spec.g.merges_taps ? costs.patch_raw_cycles * (1 + 1.0 / spec.group_taps) : 0;
   const int passes = spec.g.sliced ? slice_passes : 1;
-  const double math = slab_steps * (passes * std::max(spec.tile_n / 2.0, 16.0 / spec.widening + spec.tile_n / 4.0) +
-                                    costs.patch_step_cycles + raw_cycles);
+  const double math =
+      slab_steps * (passes * wgmma_step_cycles(spec.tile_n, spec.widening) + costs.patch_step_cycles + raw_cycles);
   const double instructions = (spec.epilogue.rule == Rule::requantize ? 5 : 2) + (spec.epilogue.residual ? 3 : 0) +
                               (spec.staged ? 4 : 0) + spec.epilogue.expression.instructions;
   const double store = instructions * spec.tile_m * spec.tile_n / warpgroup_threads *

@@ -52,7 +52,7 @@ Rejection GemmOperator::reject(const Gemm& gemm, const Config& config) {
   if ((is_empty(gemm) || gemm.k == 0) && (repacks(config) || config.split_k > 1))
     return "has nothing to repack or split";
   const auto* kernel = std::get_if<WarpgroupConfig>(&config.kernel);
-  const bool sliced = kernel != nullptr && allows_slices(gemm.type, gemm.math, gemm.k);
+  const bool sliced = kernel != nullptr && is_sliced(gemm);
   if ((config.repack_a == Repack::slice) != (sliced && kernel->swap) ||
       (config.repack_b == Repack::slice) != (sliced && !kernel->swap))
     return "must slice the f32 operand that wgmma reads from shared memory, and no other";

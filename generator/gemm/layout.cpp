@@ -141,15 +141,15 @@ ParameterBlock gemm_parameters(const Gemm& gemm, const GemmLayout& layout, const
 }
 
 EpilogueArguments epilogue_arguments(const Gemm& gemm, const GemmLayout& layout) {
-  const Matrix& b = layout.b;
+  const StatedMatrix b = stated(layout.b);
   EpilogueArguments arguments{};
   arguments.weight_sums = {.sums = 0,
                            .weights = 0,
-                           .batch_bytes = b.strides.batch_bytes,
-                           .column_bytes = b.k_major ? b.strides.row_bytes : 1,
-                           .depth_bytes = b.k_major ? 1 : b.strides.row_bytes,
+                           .batch_bytes = b.batch_bytes,
+                           .column_bytes = b.extent_bytes,
+                           .depth_bytes = b.depth_bytes,
                            .depth = int(gemm.k),
-                           .batch_columns = b.count > 1 ? int(gemm.n) : 0};
+                           .batch_columns = layout.b.count > 1 ? int(gemm.n) : 0};
   return arguments;
 }
 

@@ -5,6 +5,7 @@
 
 #include "generator/gemm/gemm.hpp"
 #include "generator/recipe.hpp"
+#include "templates/spec/slices.cuh"
 
 namespace tilewright {
 
@@ -40,6 +41,9 @@ Matrix matrix_b(const Gemm& gemm);
 Matrix matrix_c(const Gemm& gemm);
 
 EpilogueSpec epilogue_spec(const Gemm& gemm);
+
+/// Whether wgmma would multiply it as bf16 slices.
+inline bool is_sliced(const Gemm& gemm) { return allows_slices(gemm.type, gemm.math, gemm.k); }
 
 inline bool is_empty(const Gemm& gemm) { return gemm.m == 0 || gemm.n == 0 || gemm.batch == 0; }
 

@@ -17,8 +17,6 @@ constexpr i64 box_coordinate_limit = i64{1} << 30;  // Leaves room for whole til
 const Matrix& matrix_x(bool swap, const GemmLayout& layout) { return swap ? layout.b : layout.a; }
 const Matrix& matrix_y(bool swap, const GemmLayout& layout) { return swap ? layout.a : layout.b; }
 
-bool is_sliced(const Gemm& gemm) { return allows_slices(gemm.type, gemm.math, gemm.k); }
-
 WarpgroupSpec spec_with(int stages, const WarpgroupConfig& kernel, const GemmCase& in) {
   const Matrix& x = matrix_x(kernel.swap, in.layout);
   return {kernel,

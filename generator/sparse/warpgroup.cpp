@@ -49,8 +49,7 @@ double stage_cycles(const GatherSpec& spec, const SparseCase& in, double sharing
   const SparseGeometry& g = spec.geometry;
   const double live = std::max(map.live_offsets(spec.tile_m), 1.0);
   const double worked = spec.skips ? std::max(map.live_offsets(spec.consumer_rows), 1.0) / live : 1;
-  const double slab_cycles =
-      (g.sliced ? slice_passes : 1) * spec.steps * std::max(spec.tile_n / 2.0, 16 + spec.tile_n / 4.0) * worked;
+  const double slab_cycles = (g.sliced ? slice_passes : 1) * spec.steps * wgmma_step_cycles(spec.tile_n) * worked;
   const double alone_cycles =
       g.sliced ? sliced_slab_cycles(spec.tile_n, spec.sliced_steps, in.device) * spec.steps / spec.sliced_steps * worked
                : slab_cycles;

@@ -48,6 +48,12 @@ nb::object from_problem(const Problem& problem);
 /// A Python object that C++ may copy and destroy without the GIL.
 std::shared_ptr<nb::object> shared(nb::object object);
 
+struct HeldWeights {
+  PackedWeights weights;
+  int device;
+  Array memory;
+};
+
 /// With the tensors that it reads when it is rebuilt, or that are its output coordinates.
 struct HeldMap {
   SparseMap map;
@@ -66,6 +72,7 @@ inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 void define_expression(nb::module_& module);
 void define_fusion(nb::module_& module);
 void define_plan(nb::module_& module);
+void define_sequence(nb::module_& module);
 void define_sparse_map(nb::module_& module, nb::class_<Context>& context);
 
 /// Whatever may wait runs like this: another thread may hold a lock of the library while it needs the GIL to warn.

@@ -66,6 +66,7 @@ void define_module(nb::module_& module) {
   define_expression(module);
   define_fusion(module);
   define_plan(module);
+  define_sequence(module);
 
   nb::class_<Estimate>(module, "Estimate", "What a plan for a problem would be.")
       .def_ro("config", &Estimate::config)

@@ -4,12 +4,6 @@
 namespace tilewright::python {
 namespace {
 
-struct HeldWeights {
-  PackedWeights weights;
-  int device;
-  Array memory;
-};
-
 /// Turns one call's operands into pointers. A tensor is checked against the plan; an address is taken on trust.
 class Call : public Place {
  public:

@@ -83,6 +83,30 @@ def test_frozen_layers_are_the_usual_problems_and_stay_in_channels_last(monkeypa
     assert "_fused" not in code  # As Inductor names its own kernels, copies among them.
 
 
+def test_layers_that_follow_each_other_share_a_call_whatever_their_addresses():
+    def model(x, weight):
+        return (x @ weight @ weight @ weight).sin() @ weight @ weight
+
+    compiled, weight = Compiled(model), torch.randn(16, 16).half() / 4
+    inputs = torch.randn(3, 8, 16).half()
+    _, (code,) = run_and_get_code(compiled, inputs[0], weight)
+    results = [compiled(x, weight) for x in inputs]
+    for x, y in zip(inputs, results, strict=True):
+        assert_near(y, model(x, weight))
+    assert (code.count("tilewright_runtime.Layer("), code.count("(tilewright_tensors, ")) == (5, 2)
+
+
+def test_a_weight_that_a_layer_computes_is_packed_after_it():
+    def model(x, a, b):
+        return F.conv2d(x, (a @ b).view(16, 3, 3, 16).permute(0, 3, 1, 2))
+
+    compiled, x = Compiled(model), image(2, 16, 5, 6)
+    for _ in range(2):
+        a, b = torch.randn(16, 8).half(), torch.randn(8, 144).half()
+        assert_near(compiled(x, a, b), model(x, a, b))
+    assert len(compiled.epilogues) == 2
+
+
 @pytest.mark.parametrize("frozen", [False, True], ids=["unfrozen", "frozen"])
 def test_two_checkpoints_share_a_warm_cache_and_are_recorded(frozen, tmp_path, monkeypatch):
     x = image(2, 16, 5, 6)

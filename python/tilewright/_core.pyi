@@ -139,6 +139,23 @@ class Plan:
     @property
     def problem(self) -> Problem: ...
 
+class _BoundPlan: ...
+
+def _bind(
+    plan: Plan,
+    x: int,
+    weights: PackedWeights | int,
+    y: int,
+    workspace: int,
+    quantization: DeviceQuantization | None,
+    epilogue: Sequence[int],
+    /,
+) -> _BoundPlan: ...
+
+class _Sequence:
+    def __init__(self, steps: Sequence[_BoundPlan], /) -> None: ...
+    def run(self, stream: int, /) -> None: ...
+
 class Estimate:
     @property
     def config(self) -> str: ...

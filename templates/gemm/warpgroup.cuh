@@ -197,41 +197,31 @@ class WarpgroupGemm {
                               min_of(work.stages * spec.depth, shape_.k - first));
   }
 
-  template <class XStep>
-  TW_DEVICE void start_slab(float (&partial)[spec.slab_registers], const XStep (&x)[steps], const Job& job) const {
+  /// Sums a slab of this stage from zero, and adds that to `sums`.
+  TW_DEVICE void add_slab(float (&sums)[spec.slab_registers], const Job& job, u32 own_x, int slab) const {
+    const auto x = [&](int step) { return job.x.step(x_tile(), own_x, slab * slab_rows, step); };
     const auto y = [&](int step, int plane) { return job.y.step(y_tile(plane), 0, 0, step); };
     if constexpr (spec.sliced) {
-      SlicedFragments<steps>([&](int step) { return x[step]; }).template multiply<Wgmma>(partial, y);
+      SlicedFragments<steps>(x).template add_products<Wgmma>(sums, y, slab);
     } else {
-      begin_wgmma_group();
+      decltype(x(0)) loaded[steps];
 #pragma unroll
-      for (int step = 0; step < steps; ++step) Wgmma::multiply(partial, x[step], y(step, 0), step > 0);
-      commit_wgmma_group();
+      for (int step = 0; step < steps; ++step) loaded[step] = x(step);
+      promote_group<Wgmma>(sums, 1, slab, [&](auto& partial) {
+#pragma unroll
+        for (int step = 0; step < steps; ++step) Wgmma::multiply(partial, loaded[step], y(step, 0), step > 0);
+      });
     }
   }
 
-  /// Sums each slab of each stage from zero, and adds that to `acc`.
   TW_DEVICE void multiply_and_promote(Accumulators& acc, const Job& job, u32 own_x) {
-    WarpgroupAccumulators<Number<spec.type>, 1, spec.tile_y, spec.x_tile.run, spec.swap> partial;
-    partial.template prepare<Wgmma>();
     acc.clear();
 #pragma unroll 1
     for (int stage = 0; stage < job.work.stages; ++stage, pipeline_.next()) {
       pipeline_.wait_until_full();
 #pragma unroll
-      for (int slab = 0; slab < spec.slabs; ++slab) {
-        decltype(job.x.step(0, 0, 0, 0)) x[steps];
-#pragma unroll
-        for (int step = 0; step < steps; ++step) x[step] = job.x.step(x_tile(), own_x, slab * slab_rows, step);
-        start_slab(partial.slabs[0], x, job);
-        partial.template wait<Wgmma>(slab);
-        if (slab == spec.slabs - 1) pipeline_.release(pipeline_.slot());
-#pragma unroll
-        for (int i = 0; i < spec.slab_registers; ++i)
-          acc.slabs[slab][i] = spec.sliced ? fmaf(partial.slabs[0][i], slice_product_scale, acc.slabs[slab][i])
-                                           : acc.slabs[slab][i] + partial.slabs[0][i];
-        Wgmma::pin(acc.slabs[slab]);
-      }
+      for (int slab = 0; slab < spec.slabs; ++slab) add_slab(acc.slabs[slab], job, own_x, slab);
+      pipeline_.release(pipeline_.slot());
     }
   }
 

@@ -72,6 +72,21 @@ struct WarpgroupAccumulators {
   }
 };
 
+/// Runs one group of wgmma, in which `multiply(partial)` assigns a short sum, and adds `scale` times that to `sums`.
+/// See wait_for_all_wgmma() for `nth`.
+template <class Wgmma, int Count, class Multiply>
+TW_DEVICE void promote_group(float (&sums)[Count], float scale, u32 nth, Multiply multiply) {
+  WarpgroupAccumulators<float, 1, 2 * Count, 1, false> partial;
+  partial.template prepare<Wgmma>();
+  begin_wgmma_group();
+  multiply(partial.slabs[0]);
+  commit_wgmma_group();
+  partial.template wait<Wgmma>(nth);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) sums[i] = fmaf(partial.slabs[0][i], scale, sums[i]);
+  Wgmma::pin(sums);
+}
+
 /// A warpgroup as the `Storers` of a TileStore. Its first thread issues the TMA stores, if there are any.
 template <int OutBytes>
 struct WarpgroupStorers {

@@ -22,28 +22,16 @@ class SlicedFragments {
     }
   }
 
-  /// Starts a group of wgmma that assigns `partial` the scaled products. `y(step, plane)` gives Y's descriptors.
-  template <class Wgmma, int Count, class DescriptorOf>
-  TW_DEVICE void multiply(float (&partial)[Count], DescriptorOf y) const {
-    begin_wgmma_group();
-#pragma unroll
-    for (int i = 0; i < slice_passes * Steps; ++i) {
-      const int pass = i / Steps;
-      Wgmma::multiply(partial, passes_[pass][i % Steps], y(i % Steps, pass == 0 ? 1 : 0), i > 0);
-    }
-    commit_wgmma_group();
-  }
-
-  /// Multiplies, waits, and promotes the products into `sums`. See wait_for_all_wgmma() for `nth`.
+  /// Multiplies, waits, and promotes the products into `sums`. `y(step, plane)` gives Y's descriptors.
   template <class Wgmma, int Count, class DescriptorOf>
   TW_DEVICE void add_products(float (&sums)[Count], DescriptorOf y, u32 nth) const {
-    WarpgroupAccumulators<float, 1, 2 * Count, 1, false> partial;
-    partial.template prepare<Wgmma>();
-    multiply<Wgmma>(partial.slabs[0], y);
-    partial.template wait<Wgmma>(nth);
+    promote_group<Wgmma>(sums, slice_product_scale, nth, [&](auto& partial) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) sums[i] = fmaf(partial.slabs[0][i], slice_product_scale, sums[i]);
-    Wgmma::pin(sums);
+      for (int i = 0; i < slice_passes * Steps; ++i) {
+        const int pass = i / Steps;
+        Wgmma::multiply(partial, passes_[pass][i % Steps], y(i % Steps, pass == 0 ? 1 : 0), i > 0);
+      }
+    });
   }
 
  private:

@@ -5,7 +5,8 @@
     quantized.py  the 8-bit operands behind such a node
     pointwise.py  the nodes after it, as formulas. The library decides which of them join
     rule.py       whether Tilewright would be faster, and timing.py measures that
-    lowering.py   the new node, as a call in Inductor's generated code
+    lowering.py   the new node, as Inductor sees it
+    calls.py      its lines in Inductor's generated code, which bypass the dispatcher
     runtime.py    what that code calls
 
 Inductor's caches skip the pass, and serve one graph to every checkpoint of a model. So the generated code holds

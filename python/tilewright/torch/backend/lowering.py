@@ -1,4 +1,4 @@
-"""A fused layer as a call in Inductor's generated code, which allocates its output and bypasses the dispatcher."""
+"""A fused layer as a node of Inductor's, which gives it operands with the right strides and allocates its output."""
 
 import dataclasses
 import math
@@ -17,27 +17,13 @@ from torch.fx import Node
 from tilewright import Conv2d, to_json
 from tilewright.problems import WeightLayout
 from tilewright.torch._multiply import arrange
+from tilewright.torch.backend.calls import LayerCall
 from tilewright.torch.backend.nodes import aten, examples, strides_with_last, value_of
 from tilewright.torch.backend.pointwise import Fused, Operand, is_folded
 from tilewright.torch.backend.products import Product, kind_at
 from tilewright.torch.backend.settings import Effort
 
 _ARITHMETIC = {"add": aten.add, "subtract": aten.sub, "multiply": aten.mul, "divide": aten.div}
-
-
-class _Call(ir.ExternKernelOut):
-    """Its Layer is made in the module's header, and so whenever the module is loaded from a cache."""
-
-    definition: str
-
-    def codegen(self, wrapper: Any) -> None:
-        root = wrapper
-        while getattr(root, "parent_wrapper", None):
-            root = root.parent_wrapper
-        root.add_import_once("import tilewright.torch.backend.runtime as tilewright_runtime")
-        root.add_import_once("tilewright_graph = tilewright_runtime.Graph()")
-        root.header.writeline(f"{self.python_kernel_name} = {self.definition}")
-        super().codegen(wrapper)
 
 
 def _with_strides(tensor: Any, strides: Sequence[Any]) -> Any:
@@ -167,8 +153,9 @@ class Lowering:
         sizes = _source_of(fields, found)
         symbols = tuple(sorted(found, key=str))
         shape, strides = map(convert_shape_to_inductor, fused.placement[:2])
-        call = _Call(ir.FixedLayout(result.device, result.dtype, shape, strides), inputs, kwargs={"sizes": symbols})
-        call.set_python_kernel_name(f"tilewright_{call.get_name()}")
+        call = LayerCall(ir.FixedLayout(result.device, result.dtype, shape, strides), inputs, kwargs={"sizes": symbols})
+        call.symbols = symbols
+        call.packs_always = isinstance(fused.problem, Conv2d) and not product.is_frozen
         function = f"lambda {', '.join(map(str, symbols))}: {sizes}"
         call.definition = f"tilewright_runtime.Layer(tilewright_graph, {function}, **{settings!r})"
         return ir.TensorBox.create(call)

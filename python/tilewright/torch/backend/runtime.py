@@ -1,12 +1,13 @@
-"""What Inductor's generated code calls. A module of that code has one Graph, and a Layer for each fused layer."""
+"""What Inductor's generated code calls. A module of that code has one Graph, and its Layers are in Groups."""
 
 import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ from tilewright import (
     to_json,
     tune,
 )
+from tilewright._core import _bind, _BoundPlan, _Sequence
 from tilewright.problems import Math, WeightLayout, _decode
 from tilewright.torch import _device
 from tilewright.torch.backend.settings import Effort
@@ -67,7 +69,6 @@ class Graph:
 
 class _Step(NamedTuple):
     plan: Plan
-    ordinal: int
     scratch_bytes: int
 
 
@@ -95,10 +96,10 @@ class Layer:
         self.symbols = tuple(inspect.signature(fields).parameters)
         self.device = torch.device(device)
         self.layout = layout
+        self.flag = flag
         self._graph = graph
         self._fields = fields
         self._problem = _decode(problem)
-        self._flag = flag
         self._effort = effort
         self._step = functools.lru_cache(maxsize=1024)(self._make_step)
         self._input = input
@@ -116,7 +117,7 @@ class Layer:
                 raise InputError(f"a compiled GEMM cannot read operands with these shapes and strides: {fields}")
             names = ("m", "n", "k", "batch", "trans_a", "trans_b", "lda", "ldb", "stride_a", "stride_b")
             fields = {name: getattr(gemm, name) for name in names}
-        return dataclasses.replace(self._problem, **fields, math=math_for(self._flag))
+        return dataclasses.replace(self._problem, **fields, math=math_for(self.flag))
 
     def _make_step(self, context: Context, sizes: tuple[int, ...], align: int, _math: Math) -> _Step:
         problem = dataclasses.replace(self.problem_at(sizes), align=align)
@@ -129,12 +130,11 @@ class Layer:
             self._quantization = plan.upload(Quantization(input=self._input))
         # No convolution has a workspace.
         packs_always = self.layout and self._frozen is None
-        return _Step(plan, plan.device, plan.packed_weights_bytes if packs_always else plan.workspace_bytes)
+        return _Step(plan, plan.packed_weights_bytes if packs_always else plan.workspace_bytes)
 
-    def _pack(self, plan: Plan, weight: int, scratch: int | None, stream: int) -> PackedWeights:
+    def _pack(self, plan: Plan, weight: int, scratch: int, stream: int) -> PackedWeights:
         assert self.layout
         if self._frozen is None:
-            assert scratch
             return plan.pack(weight, self.layout, scratch, stream)
         packed = plan.pack(weight, self.layout, self._frozen.data_ptr(), stream)
         # Captured work has not run yet, and the next call may be on another stream.
@@ -143,21 +143,66 @@ class Layer:
             self._packed = packed
         return packed
 
-    def __call__(self, *tensors: Tensor, sizes: tuple[int, ...], out: Tensor) -> None:
+    def step(self, context: Context, sizes: tuple[int, ...], addresses: Sequence[int]) -> _Step:
+        return self._step(context, sizes, math.gcd(16, *addresses), math_for(self.flag))
+
+    @property
+    def must_pack(self) -> bool:
+        return bool(self.layout) and self._packed is None
+
+    def bind(self, plan: Plan, addresses: Sequence[int], scratch: int, stream: int) -> _BoundPlan:
+        """It queues the packing of the weight, if it must pack."""
+        x, weight, *operands, y = addresses
+        weights = self._pack(plan, weight, scratch, stream) if self.must_pack else self._packed or weight
+        return _bind(plan, x, weights, y, scratch, self._quantization, operands)
+
+
+class _Run:
+    """A group's plans for certain sizes and addresses. They share one piece of scratch memory."""
+
+    def __init__(self, steps: list[tuple[Layer, _Step, Sequence[int]]]) -> None:
+        self.ordinal = steps[0][1].plan.device
+        self.scratch_bytes = max(step.scratch_bytes for _, step, _ in steps)
+        self._steps = steps
+        self._latest: dict[int, _Sequence] = {}  # By the scratch memory's address.
+
+    def queue(self, scratch: int, stream: int) -> None:
+        sequence = self._latest.get(scratch)
+        if sequence is None:
+            sequence = _Sequence([layer.bind(step.plan, at, scratch, stream) for layer, step, at in self._steps])
+            if not any(layer.must_pack for layer, _, _ in self._steps):
+                self._latest = {scratch: sequence}
+        sequence.run(stream)
+
+
+class Group:
+    """Layers that one native call runs. PyTorch's allocator mostly repeats its addresses, so the call is seldom new."""
+
+    def __init__(self) -> None:
+        self._layers: list[tuple[Layer, int]] = []
+        self._flags: set[str] = set()
+        self._run = functools.lru_cache(maxsize=32)(self._make_run)
+
+    def add(self, layer: Layer, tensors: int) -> None:
+        """Of each call's tensors, the layer takes so many: its input, its weight, its epilogue's and its output."""
+        self._layers.append((layer, tensors))
+        self._device = layer.device
+        if layer.flag:
+            self._flags.add(layer.flag)
+
+    def _make_run(self, context: Context, sizes: tuple[int, ...], addresses: tuple[int, ...], *_maths: Math) -> _Run:
+        rest = iter(addresses)
+        shares = [(layer, tuple(itertools.islice(rest, count))) for layer, count in self._layers]
+        return _Run([(layer, layer.step(context, sizes, share), share) for layer, share in shares])
+
+    def __call__(self, tensors: Sequence[Tensor], sizes: tuple[int, ...]) -> None:
         # Every line here counts against the launch.
-        x, weight, *operands = map(Tensor.data_ptr, tensors)
-        y = out.data_ptr()
-        plan, ordinal, scratch_bytes = self._step(
-            _device.context_of(self.device), sizes, math.gcd(16, x, weight, y, *operands), math_for(self._flag)
-        )
-        stream = _device.current_stream(ordinal)
-        scratch = _device.allocate(ordinal, stream, scratch_bytes) if scratch_bytes else None
+        addresses = tuple(map(Tensor.data_ptr, tensors))
+        run = self._run(_device.context_of(self._device), sizes, addresses, *map(math_for, self._flags))
+        stream = _device.current_stream(run.ordinal)
+        scratch = _device.allocate(run.ordinal, stream, run.scratch_bytes) if run.scratch_bytes else 0
         try:
-            if self.layout:
-                packed = self._packed or self._pack(plan, weight, scratch, stream)
-                plan.run(x, packed, y, None, None, None, stream, 1.0, 1.0, self._quantization, operands)
-            else:
-                plan.run(x, weight, y, None, None, scratch, stream, 1.0, 1.0, None, operands)
+            run.queue(scratch, stream)
         finally:
-            if scratch is not None:
+            if scratch:
                 _device.free(scratch)

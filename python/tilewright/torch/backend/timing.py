@@ -17,7 +17,7 @@ from tilewright.torch._operands import TYPES
 from tilewright.torch.backend.nodes import examples, strides_with_last, value_of
 from tilewright.torch.backend.pointwise import Fused
 from tilewright.torch.backend.rule import Times
-from tilewright.torch.backend.runtime import Graph, Layer
+from tilewright.torch.backend.runtime import Graph, Group, Layer
 
 _DTYPES = {type: dtype for dtype, type in TYPES.items()}
 
@@ -63,8 +63,15 @@ def _call_of_tilewright(fused: Fused, plan: Plan, estimate: Estimate, device: to
         frozen_bytes=packed_bytes,
         effort=None,
     )
-    inputs = [*examples_of("input"), *examples_of("weights"), *examples_of("bias", "residual", "epilogue")]
-    return functools.partial(layer, *inputs, sizes=(), out=examples_of("output")[0])
+    tensors = [
+        *examples_of("input"),
+        *examples_of("weights"),
+        *examples_of("bias", "residual", "epilogue"),
+        *examples_of("output"),
+    ]
+    group = Group()
+    group.add(layer, len(tensors))
+    return functools.partial(group, tensors, sizes=())
 
 
 def time_us(call: Callable[[], Any], device: torch.device) -> float:
