@@ -298,7 +298,7 @@ def test_the_untuned_rule():
     def takes(problem, architecture=90, **work):
         work = rule.Work(**{"saves_pass": False, "packs": False, "folds": False, **work})
         kernels = rule.estimated_kernels(problem, Estimate, architecture)
-        return rule.with_other_work(kernels, Estimate, work).favour_tilewright
+        return rule.with_other_work(kernels, Estimate, work, architecture).favour_tilewright
 
     conv = tilewright.Conv2d(type="f16", n=8, h=56, w=56, c=64, k=64, filter=3)
     aligned, odd = (tilewright.Gemm(type="f16", m=512, n=n, k=768, trans_b=True) for n in (768, 50257))

@@ -44,9 +44,9 @@ def test_a_network_runs_in_int8(monkeypatch):
     assert torch.isclose(y, expected, atol=1e-5).float().mean() > 0.8
     torch.testing.assert_close(y, expected, rtol=0, atol=0.01 * expected.abs().max().item())
 
+    usual = "relu(acc + col(bias))"
     real = "dequantize(acc) * col(scale) + col(bias)"
-    assert compiled.epilogues[:2] == [f"quantize(relu({real}) * scalar(scale2), 1, scalar(x))"] * 2
-    assert "dequantize(full(x), scalar(x2), scalar(x3))" in compiled.epilogues[2]
+    assert compiled.epilogues == [usual, usual, "relu(acc + col(bias) + full(residual))", real]
     assert [(each.name, each.problem.type, each.problem.out) for each in compiled.layers] == [
         ("first", "u8", None),
         ("second", "u8", None),
@@ -70,6 +70,26 @@ def test_a_shortcut_with_a_layer_stays_in_8_bits():
     with freezing():
         assert_near(compiled(x), model(x), 0.01)
     assert [each.problem.out for each in compiled.layers] == [None, None, "f32"]
+
+
+@pytest.mark.parametrize(
+    ("activation", "spelling"), [(F.relu6, "relu6(acc + col(bias))"), (lambda y: y.clamp(0, 1), "quantize(")]
+)
+def test_activations_between_quantizers(activation, spelling):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 1)
+
+        def forward(self, x):
+            return self.last(activation(self.first(x)))
+
+    x = 8 * torch.randn(2, 16, 4, 5)
+    model = quantized(Block().eval(), x)
+    compiled = Compiled(model, options={}, fullgraph=True)
+    with freezing():
+        assert_near(compiled(x), model(x), 0.01)
+    assert compiled.epilogues[0].startswith(spelling)
 
 
 class Linear(nn.Module):

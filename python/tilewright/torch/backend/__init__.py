@@ -1,13 +1,14 @@
 """torch.compile(model, backend="tilewright"): Inductor with one more pass. See docs/torch-compile.md.
 
-    rewrite.py    the pass, which replaces a layer and the pointwise nodes after it by one node
-    products.py   a convolution or a matrix product in an FX graph, as a problem
-    quantized.py  the 8-bit operands behind such a node
-    pointwise.py  the nodes after it, as formulas. The library decides which of them join
-    rule.py       whether Tilewright would be faster, and timing.py measures that
-    lowering.py   the new node, as Inductor sees it
-    calls.py      its lines in Inductor's generated code, which bypass the dispatcher
-    runtime.py    what that code calls
+    rewrite.py         the pass, which replaces a layer and the pointwise nodes after it by one node
+    products.py        a convolution or a matrix product in an FX graph, as a problem
+    quantized.py       the 8-bit operands behind such a node
+    pointwise.py       the nodes after it, as formulas. The library decides which of them join
+    requantization.py  the usual ones after a quantized layer, in a faster form
+    rule.py            whether Tilewright would be faster, and timing.py measures that
+    lowering.py        the new node, as Inductor sees it
+    calls.py           its lines in Inductor's generated code, which bypass the dispatcher
+    runtime.py         what that code calls
 
 Inductor's caches skip the pass, and serve one graph to every checkpoint of a model. So the generated code holds
 only problems. Plans and packed weights are made when it first runs.

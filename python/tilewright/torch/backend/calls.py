@@ -20,7 +20,7 @@ from torch._inductor import ir
 from torch._inductor.codegen import wrapper as lines
 from torch._inductor.codegen.wrapper import pexpr
 
-# A group keeps its tensors alive, and the GPU waits for its last one to be allocated. Larger layers hide the host's time.
+# A group keeps its tensors alive, and starts only when all are allocated. Larger layers hide the host's time anyway.
 _MOST_GROUP_BYTES = 8 << 20
 
 

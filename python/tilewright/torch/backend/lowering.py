@@ -147,7 +147,8 @@ class Lowering:
             "layout": layout if isinstance(fused.problem, Conv2d) else None,
             "frozen_bytes": self.packed_bytes if product.is_frozen else 0,
             "effort": self.effort,
-            "input": product.codes and product.codes.input,
+            "numbers": fused.numbers,
+            "lists": fused.lists,
         }
         found: set[sympy.Symbol] = set()
         sizes = _source_of(fields, found)

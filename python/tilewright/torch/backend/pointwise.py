@@ -135,6 +135,10 @@ class Fused:
     """That of the last node."""
     operands: list[list[tuple[str, Operand]]]
     """For each name in the epilogue, its terms. See FusedOperand in tilewright/fusion.hpp."""
+    numbers: dict[str, Any] | None
+    """The fields of a quantized layer's Quantization that the graph states."""
+    lists: tuple[str, ...] = ()
+    """Its other fields. They are frozen tensors, which come first in `operands`."""
 
 
 def is_folded(terms: Sequence[tuple[str, Operand]]) -> bool:
@@ -302,4 +306,5 @@ def fuse_with_readers(product: Product, *, alone: bool = False) -> Fused:
     # Inductor would compute a folded operand on every call, even from constants.
     count, problem, terms = fuse(product.problem, stated, fold_columns=not product.is_frozen)
     operands = [[(operation, translation.operands[name]) for operation, name in each] for each in terms]
-    return Fused(product, nodes[:count], problem, translation.placements[nodes[count - 1]], operands)
+    numbers = {"input": product.codes.input} if product.codes else None
+    return Fused(product, nodes[:count], problem, translation.placements[nodes[count - 1]], operands, numbers)

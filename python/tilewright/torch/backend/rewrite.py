@@ -15,6 +15,7 @@ from tilewright.torch.backend.nodes import CONVERT, is_view, value_of
 from tilewright.torch.backend.pointwise import Fused, fuse_with_readers, is_folded
 from tilewright.torch.backend.products import LAYERS, product_of
 from tilewright.torch.backend.quantized import keep_pooling_in_floats
+from tilewright.torch.backend.requantization import in_short_spellings
 from tilewright.torch.backend.runtime import ensure_tuned, math_for
 from tilewright.torch.backend.settings import Settings
 from tilewright.torch.explanation import LayerReport
@@ -79,6 +80,7 @@ class Rewrite:
             if config.cpp_wrapper or config.fx_wrapper:
                 raise InputError("only Inductor's Python wrapper can call Tilewright")
             fused = fuse_with_readers(product_of(node), alone=config.emulate_precision_casts)
+            fused = in_short_spellings(fused)
             context = _device.context_of(value_of(node).device)
             estimate = context.estimate(fused.problem)
         except Error as error:  # The GPU may be too old, too.
@@ -98,13 +100,13 @@ class Rewrite:
             return True, "tilewright.take is all"
         if fused.product.codes:
             return True, "Inductor would run it in floats"
+        architecture = _device.context_of(value_of(fused.product.node).device).architecture
         if timed is None:
-            architecture = _device.context_of(value_of(fused.product.node).device).architecture
             kernels = rule.estimated_kernels(fused.problem, estimate, architecture)
         else:
             kernels = timed.get(fused.problem) or timed.setdefault(fused.problem, timing.timed_kernels(fused, estimate))
         work = _work_of(fused)
-        times = rule.with_other_work(kernels, estimate, work)
+        times = rule.with_other_work(kernels, estimate, work, architecture)
         reason = (
             f"{'estimated' if timed is None else 'timed'} at {times.tilewright_us:.1f} us"
             f"{', with packing its weight,' if work.packs else ''} against {times.inductor_us:.1f} us for Inductor"

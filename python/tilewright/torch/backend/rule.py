@@ -61,17 +61,16 @@ def _least_speed_up(problem: Problem, config: str, architecture: int) -> float:
     return 1.0 if is_dense_or_depthwise else _UNMEASURED_SPEED_UP
 
 
-def with_other_work(kernels: Times, estimate: Estimate, work: Work) -> Times:
-    """Adds the passes to the times of the main kernels. The saved one moves the result twice."""
+def with_other_work(kernels: Times, estimate: Estimate, work: Work, architecture: int) -> Times:
+    """Adds the passes to the times of the main kernels, each by itself. The saved pass moves the result twice."""
+    overlapped_us = _OVERLAPPED_US if architecture == _MEASURED_ARCHITECTURE else 0
     saved_us = _SAVED_LAUNCH_US + 2 * estimate.output_us - min(estimate.output_us, _CACHED_US)
     packing_us = 2 * (_ADDED_LAUNCH_US + estimate.weights_us)
     return Times(
         kernels.tilewright_us + work.packs * packing_us + work.folds * _ADDED_LAUNCH_US,
-        kernels.inductor_us + work.saves_pass * saved_us,
+        kernels.inductor_us + overlapped_us + work.saves_pass * saved_us,
     )
 
 
 def estimated_kernels(problem: Problem, estimate: Estimate, architecture: int) -> Times:
-    overlapped_us = _OVERLAPPED_US if architecture == _MEASURED_ARCHITECTURE else 0
-    library_us = estimate.time_us * _least_speed_up(problem, estimate.config, architecture) + overlapped_us
-    return Times(estimate.time_us, library_us)
+    return Times(estimate.time_us, estimate.time_us * _least_speed_up(problem, estimate.config, architecture))

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -76,7 +75,7 @@ class Layer:
     """`fields` gives the problem's sizes from the graph's symbols, which are its parameters. For a GEMM on strided
     operands, it gives `a` and `b` instead, as `gemm_of` takes them. A convolution's weight has a `layout`, and is
     packed once if there are `frozen_bytes` for that. With an `effort`, the first sizes that it meets are tuned. A
-    quantized layer has the scale and the zero point of its `input`.
+    quantized layer has the `numbers` of its Quantization, but for the `lists` that are the tensors after its weight.
     """
 
     def __init__(
@@ -90,7 +89,8 @@ class Layer:
         layout: WeightLayout | None,
         frozen_bytes: int,
         effort: Effort | None,
-        input: tuple[float, int] | None = None,
+        numbers: dict[str, Any] | None = None,
+        lists: tuple[str, ...] = (),
     ) -> None:
         graph.layers.append(self)
         self.symbols = tuple(inspect.signature(fields).parameters)
@@ -102,7 +102,8 @@ class Layer:
         self._problem = _decode(problem)
         self._effort = effort
         self._step = functools.lru_cache(maxsize=1024)(self._make_step)
-        self._input = input
+        self._numbers = numbers
+        self._lists = lists
         self._quantization: DeviceQuantization | None = None
         self._packed: PackedWeights | None = None
         # A call must not allocate what outlives it, because Inductor's CUDA graphs own all memory that it gets.
@@ -126,8 +127,8 @@ class Layer:
             ensure_tuned(context, problem, effort)  # The pass has done it, unless a cache served the graph.
         self._graph.prepare(context, tuple(zip(self.symbols, sizes, strict=True)))
         plan = context.plan(problem)
-        if self._input and self._quantization is None:
-            self._quantization = plan.upload(Quantization(input=self._input))
+        if self._numbers and self._quantization is None:
+            self._quantization = plan.upload(Quantization(**self._numbers))
         # No convolution has a workspace.
         packs_always = self.layout and self._frozen is None
         return _Step(plan, plan.packed_weights_bytes if packs_always else plan.workspace_bytes)
@@ -143,6 +144,10 @@ class Layer:
             self._packed = packed
         return packed
 
+    def read_lists(self, tensors: Sequence[Tensor]) -> None:
+        if self._numbers:
+            self._numbers |= {name: each.tolist() for name, each in zip(self._lists, tensors[2:], strict=False)}
+
     def step(self, context: Context, sizes: tuple[int, ...], addresses: Sequence[int]) -> _Step:
         return self._step(context, sizes, math.gcd(16, *addresses), math_for(self.flag))
 
@@ -154,7 +159,7 @@ class Layer:
         """It queues the packing of the weight, if it must pack."""
         x, weight, *operands, y = addresses
         weights = self._pack(plan, weight, scratch, stream) if self.must_pack else self._packed or weight
-        return _bind(plan, x, weights, y, scratch, self._quantization, operands)
+        return _bind(plan, x, weights, y, scratch, self._quantization, operands[len(self._lists) :])
 
 
 class _Run:
@@ -179,23 +184,28 @@ class Group:
     """Layers that one native call runs. PyTorch's allocator mostly repeats its addresses, so the call is seldom new."""
 
     def __init__(self) -> None:
-        self._layers: list[tuple[Layer, int]] = []
+        self._layers: list[tuple[Layer, slice]] = []
         self._flags: set[str] = set()
+        self._has_read_lists = False
         self._run = functools.lru_cache(maxsize=32)(self._make_run)
 
     def add(self, layer: Layer, tensors: int) -> None:
         """Of each call's tensors, the layer takes so many: its input, its weight, its epilogue's and its output."""
-        self._layers.append((layer, tensors))
+        first = self._layers[-1][1].stop if self._layers else 0
+        self._layers.append((layer, slice(first, first + tensors)))
         self._device = layer.device
         if layer.flag:
             self._flags.add(layer.flag)
 
     def _make_run(self, context: Context, sizes: tuple[int, ...], addresses: tuple[int, ...], *_maths: Math) -> _Run:
-        rest = iter(addresses)
-        shares = [(layer, tuple(itertools.islice(rest, count))) for layer, count in self._layers]
+        shares = [(layer, addresses[share]) for layer, share in self._layers]
         return _Run([(layer, layer.step(context, sizes, share), share) for layer, share in shares])
 
     def __call__(self, tensors: Sequence[Tensor], sizes: tuple[int, ...]) -> None:
+        if not self._has_read_lists:
+            for layer, share in self._layers:
+                layer.read_lists(tensors[share])
+            self._has_read_lists = True
         # Every line here counts against the launch.
         addresses = tuple(map(Tensor.data_ptr, tensors))
         run = self._run(_device.context_of(self._device), sizes, addresses, *map(math_for, self._flags))
