@@ -41,6 +41,8 @@ inline constexpr auto names<Math> = name_list("native", "tf32", "ffma", "f16");
 template <>
 inline constexpr auto names<Activation> = name_list("none", "relu", "relu6", "gelu", "silu");
 template <>
+inline constexpr auto names<Gradient> = name_list("none", "input", "weight");
+template <>
 inline constexpr auto names<Source> = name_list("tuned", "stale", "nearest", "model");
 template <>
 inline constexpr auto names<Effort> = name_list("quick", "normal", "exhaustive");

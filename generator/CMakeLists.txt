@@ -32,6 +32,9 @@ target_sources(tilewright_runtime PRIVATE
   gemm/warp.cpp
   gemm/warpgroup.cpp
   glue/glue.cpp
+  sparse/gradient.cpp
+  sparse/gradient_warp.cpp
+  sparse/gradient_warpgroup.cpp
   sparse/map.cpp
   sparse/problem.cpp
   sparse/sparse.cpp

@@ -5,6 +5,7 @@
 
 #include "generator/conv/kernels.hpp"
 #include "generator/gemm/kernels.hpp"
+#include "generator/sparse/gradient.hpp"
 #include "generator/sparse/kernels.hpp"
 
 namespace tilewright {
@@ -13,8 +14,8 @@ template <KernelKind... Kinds>
 using OneOfKinds = std::variant<Kinds...>;
 
 /// Of two configs with the same predicted time, that of the earlier kind ranks first.
-using AnyKernelKind =
-    OneOfKinds<GemmWarp, GemmWarpgroup, ConvWarpgroup, ConvWarp, ConvDepthwise, SparseWarpgroup, SparseWarp>;
+using AnyKernelKind = OneOfKinds<GemmWarp, GemmWarpgroup, ConvWarpgroup, ConvWarp, ConvDepthwise, SparseWarpgroup,
+                                 SparseWarp, SparseGradientWarpgroup, SparseGradientWarp>;
 
 /// Calls `visit(its operator, the problem as its own type)`.
 auto with_operator(const Problem& problem, auto visit) {

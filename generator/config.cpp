@@ -40,6 +40,19 @@ Naming naming_of(const GatherConfig& config) {
           fmt::format("{}-producers{}", warpgroup_stem({m, n, consumers, 1, blocks_per_sm}), producers)};
 }
 
+Naming naming_of(const GradientWarpConfig& config) {
+  const auto [m, n, rows, warps_m, warps_n, blocks_per_sm] = config.tile;
+  return {"warp_gradient", fmt::format("warp-{}-{}x{}-w{}x{}-blocks{}-rows{}", name_of(config.instruction), m, n,
+                                       warps_m, warps_n, blocks_per_sm, rows)};
+}
+
+Naming naming_of(const GradientWarpgroupConfig& config) {
+  const GradientTile& tile = config.tile;
+  return {
+      "warpgroup_gradient",
+      fmt::format("{}-rows{}", warpgroup_stem({tile.m, tile.n, tile.warps_m / 4, 1, tile.blocks_per_sm}), tile.rows)};
+}
+
 Naming naming_of_kernel(const Config& config) {
   return std::visit([](const auto& kernel) { return naming_of(kernel); }, config.kernel);
 }

@@ -8,6 +8,7 @@
 
 #include "common/fields.hpp"
 #include "templates/spec/gemm.cuh"
+#include "templates/spec/gradient.cuh"
 #include "templates/spec/patch.cuh"
 #include "templates/spec/sparse.cuh"
 #include "templates/spec/warp.cuh"
@@ -24,9 +25,14 @@ TW_FIELDS(DepthwiseTile, rows, cols)
 TW_FIELDS(DepthwiseConfig, tile)
 TW_FIELDS(GatherTile, m, n, consumers, producers, blocks_per_sm)
 TW_FIELDS(GatherConfig, tile)
+TW_FIELDS(GradientTile, m, n, rows, warps_m, warps_n, blocks_per_sm)
+TW_FIELDS(GradientWarpConfig, instruction, tile)
+TW_FIELDS(GradientWarpgroupConfig, tile)
 
 struct Config {
-  std::variant<WarpConfig, WarpgroupConfig, PatchConfig, DepthwiseConfig, GatherConfig> kernel;
+  std::variant<WarpConfig, WarpgroupConfig, PatchConfig, DepthwiseConfig, GatherConfig, GradientWarpConfig,
+               GradientWarpgroupConfig>
+      kernel;
   int split_k = 1;
   Repack repack_a = Repack::none;
   Repack repack_b = Repack::none;

@@ -114,8 +114,15 @@ Recipe lower(const Problem& problem, const Config& config, const Target& target)
   });
 }
 
-std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout) {
-  return with_operator(problem, [&](auto op, const auto& each) { return op.packing(each, layout); });
+std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout, std::optional<Type> stored) {
+  return with_operator(problem, [&](auto op, const auto& each) -> std::optional<Recipe> {
+    if constexpr (requires { op.packing(each, layout, stored); }) {
+      return op.packing(each, layout, stored);
+    } else {
+      if (stored && stored != each.type) refuse("only a sparse layer packs weights of another type than its own");
+      return op.packing(each, layout);
+    }
+  });
 }
 
 u64 packed_layout_key(const Problem& problem) {

@@ -43,8 +43,9 @@ std::vector<Candidate> matching(const std::string& pattern, const Problem& probl
 /// Throws InputError if the config is not legal.
 Recipe lower(const Problem& problem, const Config& config, const Target& target);
 
-/// Packs its input into its output. Nothing for an operator that packs no weights.
-std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout);
+/// Packs its input into its output. Nothing for an operator that packs no weights. The input has the type `stored`, or
+/// else the problem's. Throws InputError.
+std::optional<Recipe> packing_recipe(const Problem& problem, WeightLayout layout, std::optional<Type> stored = {});
 
 /// The same for two problems only if one's packed weights serve the other. 0 if there are none.
 u64 packed_layout_key(const Problem& problem);

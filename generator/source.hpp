@@ -23,6 +23,8 @@ TW_FIELDS(WarpgroupBasis, type, sliced, x, y, x_classes, stages, cluster_parts, 
 TW_FIELDS(PatchBasis, geometry, cluster_parts, patch_stages, weight_stages, epilogue)
 TW_FIELDS(DepthwiseBasis, epilogue)
 TW_FIELDS(GatherBasis, geometry, cluster_parts, stages, epilogue)
+TW_FIELDS(GradientBasis, geometry, tile, out, splits, band, slices, swizzled, async, stages)
+TW_FIELDS(GradientParts, strips, k, m)
 
 TW_FIELDS(Strides, row_bytes, batch_bytes)
 TW_FIELDS(OutputShape, rows, cols, strides, batch_columns, batch_rows)

@@ -140,6 +140,12 @@ bool serves(Instruction instruction, Type type, Math math, const Device& device)
   return sums_in_f16(instruction) == (math == Math::f16);
 }
 
+Rejection reject_instruction(Instruction instruction, Type type, Math math, const Device& device) {
+  if (serves(instruction, type, math, device)) return std::nullopt;
+  return fmt::format("needs {}, which does not multiply {} on sm_{} with math={}", name_of(instruction), name_of(type),
+                     device.architecture, name_of(math));
+}
+
 Rejection reject_registers(int registers) {
   if (registers <= max_registers) return std::nullopt;
   return fmt::format("needs {} registers, has {}", registers, max_registers);
@@ -151,10 +157,8 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
   if (std::find(warp_configs().begin(), warp_configs().end(), config) == warp_configs().end()) {
     return "is not one of this version's tiles and pipelines";
   }
-  if (!serves(config.instruction, multiplication.type, multiplication.math, device)) {
-    return fmt::format("needs {}, which does not multiply {} on sm_{} with math={}", name_of(config.instruction),
-                       name_of(multiplication.type), device.architecture, name_of(multiplication.math));
-  }
+  if (Rejection reason = reject_instruction(config.instruction, multiplication.type, multiplication.math, device))
+    return reason;
   const WarpSpec spec = warp_spec(config, multiplication);
   if (config.async && !device.has().async_copy) return "needs cp.async, which starts at sm_80";
   if (config.async && !spec.a_tile.async && !spec.b_tile.async) return "needs 4-byte alignment for cp.async";
@@ -175,8 +179,7 @@ int resident_blocks(const WarpSpec& spec, const Device& device) {
   return std::clamp(fitting, 1, std::min(enough_warps / spec.warps, 16));
 }
 
-BlockCost block_cost(const WarpSpec& spec, const Device& device) {
-  const CostConstants& costs = device.costs;
+double multiply_cycles(const WarpSpec& spec, const Device& device) {
   const double products = double(spec.tile_m) * spec.tile_n * spec.depth;
   const double share = info(spec.instruction).share;
   // An old instruction is slow only where a newer one exists.
@@ -184,6 +187,11 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
       mma_sync_share(spec, device) * (serves(Instruction::mma_m16n8k16, Type::f16, Math::native, device) ? share : 1);
   const double rate = spec.tensor_cores ? tensor_products_per_cycle(device, spec.type) * tensor_share
                                         : scalar_products_per_cycle(device) * share * (spec.type == Type::s8 ? 4 : 1);
+  return products / rate;
+}
+
+BlockCost block_cost(const WarpSpec& spec, const Device& device) {
+  const CostConstants& costs = device.costs;
   const auto copy_instructions = [](const StageTile& tile) {
     const int align = tile.operand.align_bytes;
     return tile.passes * (tile.async ? 2 + 3 * vector_bytes / align : align == vector_bytes ? 8 : 28);
@@ -208,8 +216,9 @@ BlockCost block_cost(const WarpSpec& spec, const Device& device) {
                       !(spec.a.k_major && spec.b.k_major);
   return {.resident = resident_blocks(spec, device),
           .warps = spec.warps,
-          .math_cycles = (products / rate + (other_instructions + promotions) * spec.warps / 4 * issue_cycles) *
-                         (spills ? costs.spill_factor : 1),
+          .math_cycles =
+              (multiply_cycles(spec, device) + (other_instructions + promotions) * spec.warps / 4 * issue_cycles) *
+              (spills ? costs.spill_factor : 1),
           .serial_cycles = other_instructions * costs.instruction_cycles,
           .shared_bytes = fragment_bytes + spec.stage_bytes,
           .stages_in_flight = staged ? 1.0 : spec.stages - 1.0,

@@ -28,6 +28,8 @@ WarpSpec warp_spec(WarpConfig config, const Multiplication& multiplication);
 /// Whether the instruction exists on the device and computes what is asked for.
 bool serves(Instruction instruction, Type type, Math math, const Device& device);
 
+Rejection reject_instruction(Instruction instruction, Type type, Math math, const Device& device);
+
 /// Of one thread.
 Rejection reject_registers(int registers);
 Rejection reject_registers(const WarpSpec& spec);
@@ -35,6 +37,9 @@ Rejection reject_warp(const WarpConfig& config, const Multiplication& multiplica
 
 /// How many blocks the compiler must leave room for on an SM. Unbounded, it spends registers on very little.
 int resident_blocks(const WarpSpec& spec, const Device& device);
+
+/// What the multiplications of a stage take of an SM.
+double multiply_cycles(const WarpSpec& spec, const Device& device);
 
 BlockCost block_cost(const WarpSpec& spec, const Device& device);
 

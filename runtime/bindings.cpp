@@ -88,6 +88,17 @@ Bindings bind_dense(const void* input, const void* weights, const void* output, 
   return bindings;
 }
 
+/// Adds the map to bindings that have all else, and checks them.
+Bindings with_map(Bindings bindings, const SparseMap::State& map, const Recipe& recipe, int ordinal) {
+  if (map.context.state().gpu.ordinal() != ordinal) refuse("the map was built on another GPU");
+  bindings.set(Operand::map, map.bindings[Operand::output]);
+  // Pointers must serve the rows that there can be, which may be fewer than the map has room for.
+  bindings.extents = {.rows = u32(map.outputs.rows), .input_rows = u32(map.inputs.rows)};
+  check_pointers(bindings, recipe);
+  bindings.extents = map.bindings.extents;
+  return bindings;
+}
+
 }  // namespace
 
 void bind_named(Bindings& bindings, std::span<const EpilogueOperand> given, const OperandList& operands) {
@@ -129,15 +140,18 @@ Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, cons
 }
 
 Bindings bind(const SparseOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal) {
-  const SparseMap::State& map = operands.map.state();
-  if (map.context.state().gpu.ordinal() != ordinal) refuse("the map was built on another GPU");
-  Bindings bindings = bind_common(operands.x, operands.weights.data, operands.y, operands, problem, recipe);
-  bindings.set(Operand::map, map.bindings[Operand::output]);
-  // Pointers must serve the rows that there can be, which may be fewer than the map has room for.
-  bindings.extents = {.rows = u32(map.outputs.rows), .input_rows = u32(map.inputs.rows)};
-  check_pointers(bindings, recipe);
-  bindings.extents = map.bindings.extents;
-  return bindings;
+  return with_map(bind_common(operands.x, operands.weights.data, operands.y, operands, problem, recipe),
+                  operands.map.state(), recipe, ordinal);
+}
+
+Bindings bind(const WeightGradientOperands& operands, const Recipe& recipe, int ordinal) {
+  Bindings bindings(recipe.operands);
+  bindings.set(Operand::input, reinterpret_cast<u64>(operands.x));
+  bindings.set(Operand::weights, reinterpret_cast<u64>(operands.dy));
+  bindings.set(Operand::output, reinterpret_cast<u64>(operands.dw));
+  bindings.set(Operand::workspace, reinterpret_cast<u64>(operands.workspace));
+  bindings.scalars.alpha = operands.alpha;
+  return with_map(bindings, operands.map.state(), recipe, ordinal);
 }
 
 }  // namespace tilewright

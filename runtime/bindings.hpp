@@ -22,6 +22,8 @@ Bindings bind(const ConvOperands& operands, const EpilogueProblem& problem, cons
 
 Bindings bind(const SparseOperands& operands, const EpilogueProblem& problem, const Recipe& recipe, int ordinal);
 
+Bindings bind(const WeightGradientOperands& operands, const Recipe& recipe, int ordinal);
+
 /// The part of bind() that finds the places of an epilogue's operands.
 void bind_named(Bindings& bindings, std::span<const EpilogueOperand> given, const OperandList& operands);
 

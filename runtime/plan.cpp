@@ -25,13 +25,31 @@ void check_layout(const PackedWeights& weights, const Plan::State& state) {
   }
 }
 
-void check_geometry(const SparseMap& map, const SparseConv& conv) {
-  const auto& [kind, filter, torchsparse_order] = map.state().spec;
-  const SparseFilter wanted = filter_of(conv);
-  if (kind == MapKind::table ? filter.volume() != wanted.volume()
-                             : filter != wanted || (kind == MapKind::transposed) != conv.transposed) {
-    refuse("the map was not built for the filter, stride, pad and direction of {}", describe(conv));
+void check_input_gradient(const SparseMap::State& map, const SparseConv& conv) {
+  if (map.spec.kind == MapKind::table) refuse("an input gradient needs the reverse of its map, which a table lacks");
+  if (is_symmetric(conv) && (map.original ? *map.original : map).spec.kind != MapKind::submanifold) {
+    refuse("{} is for a submanifold map; for another, run a transposed layer with transposed weights", describe(conv));
   }
+}
+
+void check_geometry(const SparseMap& map, const SparseConv& conv) {
+  const MapKind kind = map.state().spec.kind;
+  const SparseFilter& filter = map.state().spec.filter;
+  const SparseFilter wanted = filter_of(conv);
+  if (conv.gradient == Gradient::input) check_input_gradient(map.state(), conv);
+  const bool reversed = conv.gradient == Gradient::input && !is_symmetric(conv);
+  if (kind == MapKind::table ? filter.volume() != wanted.volume()
+                             : filter != wanted || (kind == MapKind::transposed) != (conv.transposed != reversed)) {
+    refuse("the map was not built for the filter, stride, pad and direction of {}{}", describe(conv),
+           reversed ? ", which runs on the transposed() of the layer's map" : "");
+  }
+}
+
+const SparseConv& sparse_problem(const Plan::State& state, const char* call, bool of_weight_gradient) {
+  const auto& conv = problem_as<SparseConv>(state, call);
+  if ((conv.gradient == Gradient::weight) != of_weight_gradient)
+    refuse("{} does not apply to a plan for {}", call, describe(state.problem));
+  return conv;
 }
 
 std::optional<Pair> filter_in(const Problem& problem) {
@@ -49,8 +67,8 @@ Bindings bind_to(const Plan::State& state, const auto& operands) {
   return bind(operands, state.epilogue, state.executable.recipe(), state.gpu.ordinal());
 }
 
-Recipe packing_of(const Plan::State& state, WeightLayout layout) {
-  std::optional<Recipe> recipe = packing_recipe(state.problem, layout);
+Recipe packing_of(const Plan::State& state, WeightLayout layout, std::optional<Type> stored = {}) {
+  std::optional<Recipe> recipe = packing_recipe(state.problem, layout, stored);
   if (!recipe) refuse("packing does not apply to a plan for {}", describe(state.problem));
   return std::move(*recipe);
 }
@@ -71,9 +89,14 @@ Bindings checked_bindings(const Plan::State& state, const ConvOperands& operands
 }
 
 Bindings checked_bindings(const Plan::State& state, const SparseOperands& operands) {
-  check_geometry(operands.map, problem_as<SparseConv>(state, "run(SparseOperands)"));
+  check_geometry(operands.map, sparse_problem(state, "run(SparseOperands)", false));
   check_layout(operands.weights, state);
   return bind_to(state, operands);
+}
+
+Bindings checked_bindings(const Plan::State& state, const WeightGradientOperands& operands) {
+  check_geometry(operands.map, sparse_problem(state, "run(WeightGradientOperands)", true));
+  return bind(operands, state.executable.recipe(), state.gpu.ordinal());
 }
 
 void Plan::run(const GemmOperands& operands, Stream stream) const {
@@ -88,9 +111,17 @@ void Plan::run(const SparseOperands& operands, Stream stream) const {
   state_->executable.run(checked_bindings(*state_, operands), stream);
 }
 
+void Plan::run(const WeightGradientOperands& operands, Stream stream) const {
+  state_->executable.run(checked_bindings(*state_, operands), stream);
+}
+
 PackedWeights Plan::pack(const void* weights, WeightLayout layout, void* packed, Stream stream) const {
-  const Executable& packer = state_->packers->get(std::string(name_of(layout)), [&] {
-    return Executable(packing_of(*state_, layout), *state_->compiler, state_->gpu, /*dependent_launch=*/false);
+  return pack(weights, state_->epilogue.input, layout, packed, stream);
+}
+
+PackedWeights Plan::pack(const void* weights, Type stored, WeightLayout layout, void* packed, Stream stream) const {
+  const Executable& packer = state_->packers->get(std::string(name_of(layout)).append(name_of(stored)), [&] {
+    return Executable(packing_of(*state_, layout, stored), *state_->compiler, state_->gpu, /*dependent_launch=*/false);
   });
   Bindings bindings(packer.recipe().operands);
   bindings.set(Operand::input, reinterpret_cast<u64>(weights));

@@ -34,6 +34,7 @@ std::shared_ptr<const BoundPlan::State> bound_state(const auto& plan, const auto
 BoundPlan::BoundPlan(const Plan& plan, const GemmOperands& operands) : state_(bound_state(plan, operands)) {}
 BoundPlan::BoundPlan(const Plan& plan, const ConvOperands& operands) : state_(bound_state(plan, operands)) {}
 BoundPlan::BoundPlan(const Plan& plan, const SparseOperands& operands) : state_(bound_state(plan, operands)) {}
+BoundPlan::BoundPlan(const Plan& plan, const WeightGradientOperands& operands) : state_(bound_state(plan, operands)) {}
 BoundPlan::BoundPlan(const GluePlan& plan, const GlueOperands& operands) : state_(bound_state(plan, operands)) {}
 
 Sequence::Sequence(std::vector<BoundPlan> steps) : state_(std::make_shared<State>()) {

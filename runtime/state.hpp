@@ -19,7 +19,7 @@ struct Plan::State {
   u64 packed_layout;  // 0 if the operator packs no weights.
   Gpu gpu;
   std::shared_ptr<Compiler> compiler;
-  std::unique_ptr<OnceMap<Executable>> packers = std::make_unique<OnceMap<Executable>>();  // By the weights' layout.
+  std::unique_ptr<OnceMap<Executable>> packers = std::make_unique<OnceMap<Executable>>();  // By layout and type.
   std::vector<std::string> epilogue_names = epilogue_names_in(executable.recipe().operands);
 };
 
@@ -27,6 +27,7 @@ struct Plan::State {
 Bindings checked_bindings(const Plan::State& state, const GemmOperands& operands);
 Bindings checked_bindings(const Plan::State& state, const ConvOperands& operands);
 Bindings checked_bindings(const Plan::State& state, const SparseOperands& operands);
+Bindings checked_bindings(const Plan::State& state, const WeightGradientOperands& operands);
 
 struct Context::State {
   explicit State(const ContextOptions& options);

@@ -22,6 +22,14 @@ set(templates
   gemm/warp.cuh
   gemm/warpgroup.cuh
   glue/glue.cuh
+  gradient/add_parts.cuh
+  gradient/gather.cuh
+  gradient/kernel.cuh
+  gradient/output.cuh
+  gradient/schedule.cuh
+  gradient/strip.cuh
+  gradient/warp.cuh
+  gradient/warpgroup.cuh
   map/block.cuh
   map/cells.cuh
   map/coordinates.cuh
@@ -56,6 +64,7 @@ set(templates
   spec/epilogue.cuh
   spec/gemm.cuh
   spec/glue.cuh
+  spec/gradient.cuh
   spec/map.cuh
   spec/pack.cuh
   spec/patch.cuh

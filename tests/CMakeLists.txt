@@ -27,6 +27,7 @@ add_library(tilewright_test_cases OBJECT
   templates/conv_test.cpp
   templates/epilogue_test.cpp
   templates/glue_test.cpp
+  templates/gradient_test.cpp
   templates/packing_test.cpp
   templates/sparse_test.cpp
   templates/twin_test.cpp

@@ -6,6 +6,7 @@
 #include "generator/generator.hpp"
 #include "generator/problem.hpp"
 #include "generator/sparse/map.hpp"
+#include "generator/sparse/problem.hpp"
 
 namespace tilewright {
 namespace {
@@ -13,6 +14,13 @@ namespace {
 using reference::Tensor;
 
 // These are written from each problem's definition, and not through the generator's view of it.
+
+/// From the layout in which the reference reads the weights.
+std::optional<Recipe> sample_packing(const Problem& problem) {
+  const auto* sparse = std::get_if<SparseConv>(&problem);
+  const bool is_sparse_layer = sparse != nullptr && sparse->gradient == Gradient::none;
+  return packing_recipe(problem, is_sparse_layer ? WeightLayout::vck : WeightLayout::krsc);
+}
 
 /// A quantization holds its own bias.
 Tensor bias_for(const auto& problem, const Tensor& out) {
@@ -84,7 +92,7 @@ Tensors tensors_for(const Conv2d& conv) {
       .math = conv.math,
       .intermediate = conv.intermediate,
       .activation = conv.activation,
-      .packing = packing_recipe(conv, WeightLayout::krsc)};
+      .packing = sample_packing(conv)};
 }
 
 Tensors tensors_for(const SparseConv& conv) {
@@ -93,21 +101,37 @@ Tensors tensors_for(const SparseConv& conv) {
   };
   const LayerClouds clouds(conv);
   const i64 volume = conv.filter[0] * conv.filter[1] * (clouds.fine->axes == 3 ? conv.filter[2] : 1);
-  const Tensor out =
-      matrix(conv.out.value_or(conv.type), (conv.transposed ? clouds.fine : clouds.coarse)->rows(), conv.k);
-  return {.a = matrix(conv.type, (conv.transposed ? clouds.coarse : clouds.fine)->rows(), conv.c),
-          .b = matrix(conv.type, volume * conv.c, conv.k),
-          .out = out,
-          .bias = bias_for(conv, out),
-          .residual = conv.residual ? out : Tensor{},
-          .sums = matrix(Type::f32, out.rows, conv.k),
-          .windows = {{}, {}, conv.c},
-          .align_bytes = conv.align,
-          .math = conv.math,
-          .intermediate = false,
-          .activation = conv.activation,
-          .packing = packing_recipe(conv, WeightLayout::vck),
-          .clouds = clouds};
+  const i64 input_rows = (conv.transposed ? clouds.coarse : clouds.fine)->rows();
+  const i64 rows = (conv.transposed ? clouds.fine : clouds.coarse)->rows();
+  const Type out_type = conv.out.value_or(conv.type);
+  const Tensor out = matrix(out_type, rows, conv.k);
+  Tensors tensors{.a = matrix(conv.type, input_rows, conv.c),
+                  .b = matrix(conv.type, volume * conv.c, conv.k),
+                  .out = out,
+                  .bias = bias_for(conv, out),
+                  .residual = conv.residual ? out : Tensor{},
+                  .sums = matrix(Type::f32, rows, conv.k),
+                  .windows = {{}, {}, conv.c},
+                  .align_bytes = conv.align,
+                  .math = conv.math,
+                  .intermediate = false,
+                  .activation = conv.activation,
+                  .packing = sample_packing(conv),
+                  .clouds = clouds};
+  if (conv.gradient == Gradient::input) {
+    // The weights are [k][volume][c], and the table lists the outputs that read each input.
+    tensors.a = matrix(conv.type, rows, conv.k);
+    tensors.b = matrix(conv.type, conv.k * volume, conv.c);
+    tensors.out = matrix(out_type, input_rows, conv.c);
+    tensors.sums = matrix(Type::f32, input_rows, conv.c);
+    tensors.windows = {.y = {}, .x = {}, .channels = conv.k, .channels_outermost = true};
+  } else if (conv.gradient == Gradient::weight) {
+    tensors.b = matrix(conv.type, rows, conv.k);
+    tensors.out = matrix(out_type, conv.k, volume * conv.c);
+    tensors.sums = {0, Type::f32, 1, volume * conv.c, conv.k, 0, 1, volume * conv.c};
+    tensors.windows.transposed = true;
+  }
+  return tensors;
 }
 
 /// Spreads the outputs over their whole range, and a little past it.
@@ -149,10 +173,9 @@ Tensors tensors_of(const Problem& problem) {
 std::vector<Recipe> supporting_recipes(const Problem& problem) {
   const auto* sparse = std::get_if<SparseConv>(&problem);
   std::vector<Recipe> recipes{reference_recipe()};
-  for (const MapSpec& spec : sparse == nullptr ? std::vector<MapSpec>() : maps_for(*sparse))
+  for (const MapSpec& spec : sparse == nullptr ? std::vector<MapSpec>() : maps_for(layer_to_run(*sparse)))
     recipes.push_back(map_recipe(spec));
-  if (auto packing = packing_recipe(problem, sparse == nullptr ? WeightLayout::krsc : WeightLayout::vck))
-    recipes.push_back(*packing);
+  if (auto packing = sample_packing(problem)) recipes.push_back(*packing);
   return recipes;
 }
 

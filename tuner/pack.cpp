@@ -98,9 +98,13 @@ std::map<int, std::vector<Recipe>> recipes_for(Cache cache, const WarningHandler
 
 std::vector<Recipe> preparing_recipes(const Problem& problem) {
   std::vector<Recipe> recipes;
-  for (const WeightLayout layout : info_of(problem).weight_layouts)
-    recipes.push_back(packing_recipe(problem, layout).value());
-  if (const auto* sparse = std::get_if<SparseConv>(&problem)) add_maps(recipes, *sparse);
+  const auto* sparse = std::get_if<SparseConv>(&problem);
+  for (const WeightLayout layout : info_of(problem).weight_layouts) {
+    if (const auto packer = packing_recipe(problem, layout)) recipes.push_back(*packer);
+    if (sparse == nullptr || sparse->type == Type::f32) continue;
+    if (const auto packer = packing_recipe(problem, layout, Type::f32)) recipes.push_back(*packer);
+  }
+  if (sparse != nullptr) add_maps(recipes, *sparse);
   return recipes;
 }
 

@@ -33,8 +33,10 @@ struct Windows {
     Index size, outputs, filter, stride, dilation, pad;
   };
   Direction y, x;
-  Index channels;     // Of one group, or 0 if the tensor is the matrix itself.
-  Pointer table = 0;  // If there is one, it lists each window's rows, with -1 for none.
+  Index channels;                   // Of one group, or 0 if the tensor is the matrix itself.
+  Pointer table = 0;                // If there is one, it lists each window's rows, with -1 for none.
+  bool channels_outermost = false;  // With a table: the depth counts (channel, offset).
+  bool transposed = false;          // With a table: a window is a column, so the sum runs over the windows.
 };
 
 /// Gives every element a random value that depends on its offset and `seed` alone, and is not zero if it is a
@@ -194,11 +196,15 @@ inline int multiply_add(int a, int b, int sum) { return a * b + sum; }
 /// Padding counts as the zero point.
 template <class T>
 T left_factor(const Multiply& job, Index matrix, Index row, Index k) {
-  const auto& [y, x, channels, table] = job.windows;
+  const auto& [y, x, channels, table, channels_outermost, transposed] = job.windows;
   if (channels == 0) return read<T>(job.a, offset_of(job.a, matrix, row, k)) - job.a_zero;
   if (table != 0) {
-    const int input = at<int>(table, row * (job.b.rows / channels) + k / channels);
-    return input < 0 ? 0 : read<T>(job.a, offset_of(job.a, 0, input, k % channels));
+    const Index volume = (transposed ? job.sums.rows : job.b.rows) / channels;
+    const Index window = transposed ? k : row;
+    const Index within = transposed ? row : k;
+    const int input = at<int>(table, window * volume + (channels_outermost ? within % volume : within / channels));
+    const Index channel = channels_outermost ? within / volume : within % channels;
+    return input < 0 ? 0 : read<T>(job.a, offset_of(job.a, 0, input, channel));
   }
   const Index in_y = row / x.outputs % y.outputs * y.stride - y.pad + k / channels / x.filter * y.dilation;
   const Index in_x = row % x.outputs * x.stride - x.pad + k / channels % x.filter * x.dilation;

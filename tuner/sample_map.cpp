@@ -17,7 +17,7 @@ SampleMap::SampleMap(Machine& machine, const LayerClouds& clouds) {
   const std::vector<std::int32_t>& coords = clouds.fine->coords;
   machine.write(buffers_.emplace_back(machine.allocate(4 * coords.size())).address, coords.data(), 4 * coords.size());
   Extents extents{.rows = u32(clouds.coarse->rows()), .input_rows = u32(clouds.fine->rows())};
-  for (const MapSpec& spec : maps_for(clouds.layer)) {
+  for (const MapSpec& spec : maps_for(layer_to_run(clouds.layer))) {
     const Recipe recipe = map_recipe(spec);
     Step& step = steps_.emplace_back(Step{recipe, Bindings(recipe.operands, extents)});
     const u64 bytes = layout_of(spec, extents).bytes;

@@ -86,7 +86,9 @@ Testbed::Testbed(Machine& machine, const Problem& problem, const UserNumbers& nu
   }
   if (const auto& clouds = tensors_.clouds) {
     map_.emplace(machine, *clouds).bind(bindings_);
-    table_ = upload(machine, reference_table(clouds->layer, *clouds->fine, *clouds->coarse));
+    SparseConv layer = clouds->layer;
+    if (layer.gradient == Gradient::input) layer.transposed = !layer.transposed;
+    table_ = upload(machine, reference_table(layer, *clouds->fine, *clouds->coarse));
     tensors_.windows.table = table_.address;
   }
   place_input(tensors_.bias, Operand::bias, false);

@@ -14,7 +14,9 @@ struct SparseCase {
 
   const SparseConv& conv;
   const Device& device;
+  i64 workspace_limit_bytes;
   int split_k;
+  std::optional<GradientTile> gradient_tile;  // If the config is a weight gradient's.
   SparseGeometry geometry;
   EpilogueSpec epilogue;
   MapEstimate map;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <tuple>
+#include <utility>
 
 #include "common/names.hpp"
 
@@ -31,7 +32,7 @@ Axes shortest_form(const SparseFilter& filter, int FilterAxis::* field) {
 /// All but the sizes.
 auto kind_of(const SparseConv& conv) {
   return std::tie(conv.type, conv.filter, conv.stride, conv.pad, conv.transposed, conv.out, conv.math, conv.bias,
-                  conv.residual, conv.activation, conv.epilogue);
+                  conv.residual, conv.activation, conv.epilogue, conv.gradient);
 }
 
 }  // namespace
@@ -77,6 +78,19 @@ SparseFilter neighbourhood_of(const SparseConv& conv) {
   return is_strided(filter) ? filter_of(3, 1, std::nullopt, filter.axes) : filter;
 }
 
+bool is_symmetric(const SparseConv& conv) {
+  const SparseFilter filter = filter_of(conv);
+  return std::ranges::all_of(std::array{filter.x, filter.y, filter.z},
+                             [](const FilterAxis& axis) { return axis.stride == 1 && axis.size == 2 * axis.pad + 1; });
+}
+
+SparseConv layer_to_run(SparseConv conv) {
+  if (std::exchange(conv.gradient, Gradient::none) != Gradient::input) return conv;
+  std::swap(conv.c, conv.k);
+  if (!is_symmetric(conv)) conv.transposed = !conv.transposed;
+  return conv;
+}
+
 SparseConv SparseOperator::canonical(const SparseConv& conv) {
   check_types(info_of(conv), conv.type, out_type(conv), conv.math);
   check_range("c", {conv.c}, 1, sparse_channel_limit);
@@ -93,6 +107,12 @@ SparseConv SparseOperator::canonical(const SparseConv& conv) {
   validate(SparseOperator::epilogue(conv));
 
   SparseConv result = conv;
+  if (conv.gradient != Gradient::none) {
+    if (const std::string_view name = name_of(conv.gradient);
+        conv.activation != Activation::none || !conv.epilogue.empty())
+      refuse("gradient={} starts from the gradient of the layer's sums, so it takes no activation or epilogue", name);
+    result.bias = result.residual = false;  // They change neither gradient.
+  }
   result.filter = shortest_form(filter, &FilterAxis::size);
   result.stride = shortest_form(filter, &FilterAxis::stride);
   result.pad.reset();
@@ -111,7 +131,8 @@ SparseConv SparseOperator::key(SparseConv conv) {
   return conv;
 }
 
-SparseGeometry geometry_of(const SparseConv& conv) {
+SparseGeometry geometry_of(const SparseConv& problem) {
+  const SparseConv conv = layer_to_run(problem);
   return SparseGeometry({.type = conv.type,
                          .volume = filter_of(conv).volume(),
                          .c = int(conv.c),
@@ -121,7 +142,8 @@ SparseGeometry geometry_of(const SparseConv& conv) {
                          .pointer_align_bytes = std::max(conv.align, bytes_of(conv.type))});
 }
 
-EpilogueProblem SparseOperator::epilogue(const SparseConv& conv) {
+EpilogueProblem SparseOperator::epilogue(const SparseConv& problem) {
+  const SparseConv conv = layer_to_run(problem);
   return {.input = conv.type,
           .out = out_type(conv),
           .bias = conv.bias,
@@ -136,7 +158,7 @@ EpilogueProblem SparseOperator::epilogue(const SparseConv& conv) {
 EpilogueSpec epilogue_spec(const SparseConv& conv) {
   const int out_bytes = bytes_of(out_type(conv));
   return epilogue_spec(SparseOperator::epilogue(conv),
-                       power_of_two_in(conv.k * out_bytes, std::max(conv.align, out_bytes)));
+                       power_of_two_in(layer_to_run(conv).k * out_bytes, std::max(conv.align, out_bytes)));
 }
 
 /// Fitted to a LiDAR sweep and an indoor scan.
@@ -145,7 +167,8 @@ double MapEstimate::live_offsets(int tile_rows) const {
   return own + (volume - own) * std::min(1.0, own / volume * 0.26 * std::pow(tile_rows, 0.25));
 }
 
-MapEstimate estimate_map(const SparseConv& conv) {
+MapEstimate estimate_map(const SparseConv& problem) {
+  const SparseConv conv = layer_to_run(problem);
   const SparseFilter filter = filter_of(conv);
   const auto rows = double(conv.rows);
   if (!is_strided(filter)) return {rows, rows, rows * conv.neighbours, filter.volume()};
@@ -155,11 +178,15 @@ MapEstimate estimate_map(const SparseConv& conv) {
   return {conv.transposed ? coarse : rows, conv.transposed ? rows : coarse, pairs, filter.volume()};
 }
 
-WorkSize SparseOperator::work(const SparseConv& conv) {
+WorkSize SparseOperator::work(const SparseConv& problem) {
+  const SparseConv conv = layer_to_run(problem);
   const MapEstimate map = estimate_map(conv);
+  const double weights = double(map.volume * conv.k) * double(conv.c);
+  const double outputs = map.rows * double(conv.k);
+  const bool writes_weights = problem.gradient == Gradient::weight;
   return {.operations = 2 * map.pairs * double(conv.c * conv.k),
-          .read = (map.input_rows + double(map.volume * conv.k)) * double(conv.c),
-          .written = map.rows * double(conv.k)};
+          .read = map.input_rows * double(conv.c) + (writes_weights ? outputs : weights),
+          .written = writes_weights ? weights : outputs};
 }
 
 std::optional<double> SparseOperator::distance(const SparseConv& a, const SparseConv& b) {

@@ -21,7 +21,15 @@ bool is_strided(const SparseFilter& filter);
 /// The window in which `neighbours` are counted: the filter's or, for a strided layer, three cells a side.
 SparseFilter neighbourhood_of(const SparseConv& conv);
 
-SparseGeometry geometry_of(const SparseConv& conv);
+/// Whether reversing the layer's map gives the same map with its offsets mirrored. That takes a centred filter with no
+/// stride, and outputs that are the inputs.
+bool is_symmetric(const SparseConv& conv);
+
+/// The layer whose map and shape a problem's kernels have. That of an input gradient leads from k channels to c, and in
+/// the other direction unless the layer is symmetric.
+SparseConv layer_to_run(SparseConv conv);
+
+SparseGeometry geometry_of(const SparseConv& problem);
 EpilogueSpec epilogue_spec(const SparseConv& conv);
 
 /// What the layer's map is likely to look like.
@@ -32,6 +40,6 @@ struct MapEstimate {
   /// Of an average tile.
   [[nodiscard]] double live_offsets(int tile_rows) const;
 };
-MapEstimate estimate_map(const SparseConv& conv);
+MapEstimate estimate_map(const SparseConv& problem);
 
 }  // namespace tilewright

@@ -6,7 +6,7 @@
 namespace tilewright {
 
 TW_FIELDS(SparseConv, type, c, k, filter, stride, pad, transposed, rows, neighbours, coords, out, math, bias, residual,
-          activation, align, epilogue)
+          activation, align, epilogue, gradient)
 
 struct SparseCase;
 
@@ -25,15 +25,18 @@ struct OperatorOf<SparseConv> : OperatorDefaults {
   }
   static SparseConv canonical(const SparseConv& conv);
   static std::optional<double> distance(const SparseConv& a, const SparseConv& b);
-  static EpilogueProblem epilogue(const SparseConv& conv);
+  static EpilogueProblem epilogue(const SparseConv& problem);
   static OperandList operands(const SparseConv& conv);
   static i64 output_rows(const SparseConv& /*conv*/) { return 1; }
-  static WorkSize work(const SparseConv& conv);
+  static WorkSize work(const SparseConv& problem);
   /// With the cloud's size and density rounded.
   static SparseConv key(SparseConv conv);
 
   static Rejection reject(const SparseConv& conv, const Config& config);
-  static std::optional<Recipe> packing(const SparseConv& conv, WeightLayout layout);
+  static i64 workspace_bytes(const SparseCase& in);
+  static std::vector<Launch> launches(const SparseCase& in, Launch main);
+  /// The caller's weights have the type `stored`, or else the layer's.
+  static std::optional<Recipe> packing(const SparseConv& conv, WeightLayout layout, std::optional<Type> stored = {});
   /// A layer's only sizes are compiled in anyway, or belong to its map.
   static constexpr bool specializes = false;
 };

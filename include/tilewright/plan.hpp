@@ -57,6 +57,9 @@ struct ConvOperands {
 };
 
 /// Features are dense rows, in the caller's order. A sparse convolution needs no workspace.
+///
+/// An input gradient takes dy as `x`, and writes dx to `y`. Its `map` is the layer's own if that is a submanifold map
+/// with a centred filter, and otherwise the layer's transposed().
 struct SparseOperands {
   const void* x = nullptr;
   PackedWeights weights{};
@@ -67,6 +70,16 @@ struct SparseOperands {
   float alpha = 1;
   float beta = 1;
   EpilogueOperands epilogue{};
+};
+
+/// For Gradient::weight.
+struct WeightGradientOperands {
+  const void* x = nullptr;
+  const void* dy = nullptr;
+  SparseMap map;              ///< The layer's own.
+  void* dw = nullptr;         ///< In WeightLayout::krsc.
+  void* workspace = nullptr;  ///< workspace_bytes() of scratch, 16-byte aligned; one per concurrent run.
+  float alpha = 1;
 };
 
 /// Cheap to copy, and valid after its Context is gone.
@@ -81,10 +94,14 @@ class Plan {
   void run(const GemmOperands& operands, Stream stream = nullptr) const;
   void run(const ConvOperands& operands, Stream stream = nullptr) const;
   void run(const SparseOperands& operands, Stream stream = nullptr) const;
+  void run(const WeightGradientOperands& operands, Stream stream = nullptr) const;
 
   /// Queues the packing of a convolution's `weights` into `packed`: packed_weights_bytes() of device memory, 16-byte
   /// aligned. The result serves every batch size, image size, map, config and quantization of that layer. May compile.
   [[nodiscard]] PackedWeights pack(const void* weights, WeightLayout layout, void* packed,
+                                   Stream stream = nullptr) const;
+  /// The same for weights of the type `stored`. A sparse layer of any type takes f32, which it rounds.
+  [[nodiscard]] PackedWeights pack(const void* weights, Type stored, WeightLayout layout, void* packed,
                                    Stream stream = nullptr) const;
   [[nodiscard]] std::size_t packed_weights_bytes() const;
 

@@ -111,6 +111,13 @@ struct Cloud {
   [[nodiscard]] std::int64_t rows() const { return std::int64_t(coords.size()) / (1 + axes); }
 };
 
+/// What a sparse problem computes from dy, the gradient of its layer's sums.
+enum class Gradient {
+  none,    ///< The layer itself.
+  input,   ///< dx, from dy and the weights.
+  weight,  ///< dw, from x and dy.
+};
+
 /// y[i] = the sum over offsets v of x[map[i, v]] W[v], from `c` channels to `k`, with the same epilogue as Gemm's.
 /// A plan runs on maps of any size: the cloud here only decides which kernel is best.
 struct SparseConv {
@@ -133,6 +140,8 @@ struct SparseConv {
   Activation activation = Activation::none;
   int align = 16;
   Expression epilogue{};
+  /// With one, `out` is the gradient's type, and all other fields still describe the layer.
+  Gradient gradient = Gradient::none;
 
   /// As a cache does, it compares clouds by their rows to two digits and their neighbours to a whole number.
   bool operator==(const SparseConv& other) const;

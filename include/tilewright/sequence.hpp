@@ -19,6 +19,7 @@ class BoundPlan {
   BoundPlan(const Plan& plan, const GemmOperands& operands);
   BoundPlan(const Plan& plan, const ConvOperands& operands);
   BoundPlan(const Plan& plan, const SparseOperands& operands);
+  BoundPlan(const Plan& plan, const WeightGradientOperands& operands);
   BoundPlan(const GluePlan& plan, const GlueOperands& operands);
 
   [[nodiscard]] const State& state() const { return *state_; }

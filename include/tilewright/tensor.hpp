@@ -23,9 +23,9 @@ struct TensorLayout {
 /// Throws InputError if they cannot be multiplied.
 std::optional<Gemm> gemm_of(const TensorLayout& a, const TensorLayout& b);
 
-/// What an operand is for. A GEMM's A, B and C are its input, weights and output. Those from `workspace` to
-/// `row_count`, which is the `count` of a map's source, are not tensors of the caller's. All that an expression names
-/// are `epilogue`.
+/// What an operand is for. A GEMM's A, B and C are its input, weights and output, as are a weight gradient's x, dy and
+/// dw. Those from `workspace` to `row_count`, which is the `count` of a map's source, are not tensors of the caller's.
+/// All that an expression names are `epilogue`.
 enum class Operand { input, weights, output, bias, residual, workspace, quantization, map, row_count, epilogue };
 
 /// One of the things in device memory that a run takes.
@@ -43,7 +43,8 @@ struct OperandInfo {
 /// multiplied, and an NHWC image as an [n][c][h][w] view. A sparse layer's features have `rows` rows or more.
 void check_operand(const Problem& problem, Operand operand, const TensorLayout& tensor, std::int64_t rows = 0);
 
-/// The same for the weights that Plan::pack() takes.
-void check_weights(const Problem& problem, WeightLayout layout, const TensorLayout& tensor);
+/// The same for the weights that Plan::pack() takes, which have the type `stored` or else the problem's.
+void check_weights(const Problem& problem, WeightLayout layout, const TensorLayout& tensor,
+                   std::optional<Type> stored = {});
 
 }  // namespace tilewright

@@ -49,10 +49,10 @@ class Call : public Place {
     return operands;
   }
 
-  void* weights(nb::handle value, WeightLayout layout) {
+  void* weights(nb::handle value, WeightLayout layout, std::optional<Type> stored) {
     return pointer(value, [&] {
       Array tensor = array("weights", value);
-      check_weights(plan_.problem(), layout, layout_of("weights", tensor));
+      check_weights(plan_.problem(), layout, layout_of("weights", tensor), stored);
       return tensor;
     });
   }
@@ -116,14 +116,27 @@ void run_sparse(const Plan& plan, nb::handle x, const HeldWeights& weights, cons
                           call.epilogue(epilogue, rows)});
 }
 
-HeldWeights pack(const Plan& plan, nb::handle weights, const std::string& layout_name, nb::handle packed,
-                 nb::handle stream) {
+void run_weight_gradient(const Plan& plan, nb::handle x, nb::handle dy, const HeldMap& map, nb::handle dw,
+                         nb::handle workspace, nb::handle stream, float alpha) {
+  const auto* conv = std::get_if<SparseConv>(&plan.problem());
+  if (conv == nullptr || conv->gradient != Gradient::weight) throw InputError("the plan is not for a weight gradient");
   Call call(plan, stream);
+  call.run(WeightGradientOperands{call.operand("x", Operand::input, x, map.map.input_capacity()),
+                                  call.operand("dy", Operand::weights, dy, map.map.output_capacity()), map.map,
+                                  call.operand("dw", Operand::output, dw),
+                                  call.scratch("workspace", workspace, &Plan::workspace_bytes), alpha});
+}
+
+HeldWeights pack(const Plan& plan, nb::handle weights, const std::string& layout_name, nb::handle packed,
+                 nb::handle stream, const std::optional<std::string>& type) {
+  Call call(plan, stream);
+  const Type stored =
+      parse_optional<Type>(type).value_or(std::visit([](const auto& each) { return each.type; }, plan.problem()));
   const auto layout = parse_name<WeightLayout>(layout_name);
   void* to = call.scratch("packed", packed, &Plan::packed_weights_bytes);
   const Array memory = call.arrays.empty() ? Array() : call.arrays.front();
-  const void* from = call.weights(weights, layout);
-  return {without_gil([&] { return plan.pack(from, layout, to, call.stream); }), call.device, memory};
+  const void* from = call.weights(weights, layout, stored);
+  return {without_gil([&] { return plan.pack(from, stored, layout, to, call.stream); }), call.device, memory};
 }
 
 nb::dict operands_by_name(const Plan& plan) {
@@ -188,8 +201,11 @@ void define_plan(nb::module_& module) {
       .def("run", run_gemm, "a"_a, "b"_a, "c"_a, optional("bias"), optional("residual"), optional("workspace"),
            optional("stream"), "alpha"_a = 1, "beta"_a = 1, optional("quantization"), optional("epilogue"),
            "Queues the work. Operands are DLPack tensors, which are checked, or addresses, which are not.")
-      .def("pack", pack, "weights"_a, "layout"_a, "packed"_a, optional("stream"),
-           "Queues the packing of a convolution's weights into `packed`, which has packed_weights_bytes.")
+      .def("run_weight_gradient", run_weight_gradient, "x"_a, "dy"_a, "map"_a, "dw"_a, optional("workspace"),
+           optional("stream"), "alpha"_a = 1, "The same for a problem with gradient='weight'. `dw` is [k, volume, c].")
+      .def("pack", pack, "weights"_a, "layout"_a, "packed"_a, optional("stream"), optional("type"),
+           "Queues the packing of a convolution's weights into `packed`, which has packed_weights_bytes. "
+           "`type` is that of the weights: the layer's or, for a sparse one, f32.")
       .def("upload", upload, "quantization"_a, "Checks the numbers, and copies them to the GPU.")
       .def_prop_ro("operands", operands_by_name)
       .def_prop_ro("epilogue_names", &Plan::epilogue_names)

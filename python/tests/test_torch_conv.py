@@ -90,15 +90,13 @@ def test_symbolic_sizes_give_the_shape_that_the_library_does(window):
 
 @pytest.mark.parametrize("compile", [False, True])
 def test_an_op_with_no_backward_says_so_only_when_asked(compile):
-    def network(x, features):
-        return tw.conv2d(x, weight, padding=(0, 1, 2, 0)), tw.sparse_conv(features, sparse_weight, sparse_map)
+    def network(x):
+        return tw.conv2d(x, weight, padding=(0, 1, 2, 0))
 
-    weight, sparse_weight = whole(24, 16, 3, 3).requires_grad_(), whole(16, 3, 3, 3, 8).requires_grad_()
-    sparse_map, inputs = tw.submanifold(cloud(40)), (whole(1, 16, 5, 5), whole(40, 8))
-    for index, name in enumerate(("conv2d", "sparse_conv")):
-        result = (torch.compile(network, fullgraph=True, backend="aot_eager") if compile else network)(*inputs)[index]
-        with pytest.raises(NotImplementedError, match="conv(2d)? has no backward" if compile else f"{name} has no"):
-            result.sum().backward()
+    weight = whole(24, 16, 3, 3).requires_grad_()
+    result = (torch.compile(network, fullgraph=True, backend="aot_eager") if compile else network)(whole(1, 16, 5, 5))
+    with pytest.raises(NotImplementedError, match="conv2d has no backward"):
+        result.sum().backward()
 
 
 def test_convolutions_compile_with_packed_weights_and_any_batch():

@@ -118,8 +118,23 @@ class Plan:
         quantization: DeviceQuantization | None = None,
         epilogue: _Epilogue = None,
     ) -> None: ...
+    def run_weight_gradient(
+        self,
+        x: _Operand,
+        dy: _Operand,
+        map: SparseMap,
+        dw: _Operand,
+        workspace: _Operand | None = None,
+        stream: _Stream = None,
+        alpha: float = 1,
+    ) -> None: ...
     def pack(
-        self, weights: _Operand, layout: WeightLayout, packed: _Operand, stream: _Stream = None
+        self,
+        weights: _Operand,
+        layout: WeightLayout,
+        packed: _Operand,
+        stream: _Stream = None,
+        type: Type | None = None,
     ) -> PackedWeights: ...
     def upload(self, quantization: Quantization) -> DeviceQuantization: ...
     @property

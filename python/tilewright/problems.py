@@ -90,6 +90,7 @@ class SparseConv(_Operator):
     rows: int = 100_000
     neighbours: float = 0
     coords: str | os.PathLike[str] | None = None
+    gradient: Literal["none", "input", "weight"] = "none"
 
 
 Problem: TypeAlias = Gemm | Conv2d | SparseConv

@@ -88,9 +88,11 @@ void check_operand(const Problem& problem, Operand operand, const TensorLayout& 
   check_listed(operands_of(key), epilogue_of(key), operand, tensor, rows);
 }
 
-void check_weights(const Problem& problem, WeightLayout layout, const TensorLayout& tensor) {
-  const std::optional<Recipe> packing = packing_recipe(canonical(problem), layout);
-  if (!packing) refuse("a GEMM's operands are not packed");
+void check_weights(const Problem& problem, WeightLayout layout, const TensorLayout& tensor,
+                   std::optional<Type> stored) {
+  const std::optional<Recipe> packing = packing_recipe(canonical(problem), layout, stored);
+  if (!packing)
+    refuse("{}'s operands are not packed", std::holds_alternative<Gemm>(problem) ? "a GEMM" : "a weight gradient");
   const RecipeOperand& weights = operand_for(packing->operands, Operand::input);
   check(tensor, weights, weights.shape);
 }

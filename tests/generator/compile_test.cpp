@@ -63,6 +63,17 @@ TEST_P(Architectures, CompileRandomConfigs) {
   }
 }
 
+TEST_P(Architectures, CompileWeightGradientsWithoutSpills) {
+  const Target gpu = target(GetParam());
+  int turn = gpu.device.architecture;
+  for (const char* words :
+       {"type=f16 c=128 k=128", "type=bf16 out=f32 c=5 k=19", "type=f32 c=32 k=32", "type=f32 math=tf32 c=64 k=96"}) {
+    if (++turn % 4 != 0 && !gpu.device.has().wgmma && !is_thorough()) continue;
+    const Problem layer = problem(std::string("sparse_conv gradient=weight filter=3 rows=90000 neighbours=6 ") + words);
+    expect_clean(layer, config("*", layer, gpu), gpu);
+  }
+}
+
 TEST_P(Architectures, CompileTheBuildersOfMaps) {
   const int architecture = target(GetParam()).device.architecture;
   int turn = architecture;

@@ -234,6 +234,25 @@ TEST_F(Kernels, RandomSparseConvolutions) {
   expect_right(batches);
 }
 
+TEST_F(Kernels, RandomSparseGradients) {
+  std::vector<Batch> batches;
+  for (int i = 0; i < 80 / shares_; ++i) {
+    Batch& batch = batches.emplace_back(Batch{random_sparse_gradient(random_, i % 4 == 0 ? 60000 : 3000, 200), {}});
+    batch.configs = {config("*", batch.problem, gpu()), random_config(random_, batch.problem, gpu()),
+                     random_config(random_, batch.problem, gpu())};
+  }
+  expect_right(batches);
+}
+
+TEST_F(Kernels, SparseGradientsOfFeaturesBeyond4Gib) {
+  std::vector<Batch> batches;
+  for (const char* words : {"gradient=weight c=4096 k=8", "gradient=weight c=8 k=4096", "gradient=input c=8 k=4096"}) {
+    const Problem layer = problem(std::string("sparse_conv type=f16 filter=1,3 rows=530001 neighbours=2 ") + words);
+    batches.push_back({layer, {config("*", layer, gpu()), config("warp-*", layer, gpu())}});
+  }
+  expect_right(batches);
+}
+
 TEST_F(Kernels, RandomConvolutions) {
   std::vector<Batch> batches;
   for (int i = 0; i < 100 / shares_; ++i) {
@@ -291,6 +310,10 @@ TEST_F(Kernels, SampleForMemcheck) {
   }
   for (std::size_t i = 0; i < 60; i += 5) {
     const Problem sample = with_random_expression(random, batches[i].problem, 8);
+    batches.push_back({sample, {random_config(random, sample, gpu())}});
+  }
+  for (int i = 0; i < 8; ++i) {
+    const Problem sample = random_sparse_gradient(random, 3000, 100);
     batches.push_back({sample, {random_config(random, sample, gpu())}});
   }
   expect_right(batches);

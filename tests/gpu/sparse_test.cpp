@@ -64,6 +64,25 @@ TEST_F(SparseLibrary, MapsOfEveryKindAreLikeDenseConvolution) {
   EXPECT_EQ(clipped.grid, Axes(2, 2, 2));
 }
 
+TEST_F(SparseLibrary, AWeightGradientHasTheSameBitsInEveryRunAndOnAMapBuiltAnew) {
+  const Cloud cloud = scattered_cloud(3, 60000, -20, 40, 1);
+  std::mt19937 random(1);
+  Floats features(cloud.rows() * channels);
+  std::ranges::generate(features, [&] { return std::normal_distribution<float>()(random); });
+  const float* x = to_gpu(features);
+  const Plan plan =
+      context().plan(SparseConv{.type = Type::f32, .c = channels, .k = channels, .gradient = Gradient::weight});
+  const auto gradient = [&] {
+    float* dw = to_gpu(Floats(weights.size()));
+    const SparseMap map = context().submanifold(on_gpu(cloud), {}, stream());
+    plan.run({.x = x, .dy = x, .map = map, .dw = dw, .workspace = scratch(plan.workspace_bytes())}, stream());
+    return from_gpu(dw, weights.size());
+  };
+  const Floats first = gradient();
+  EXPECT_NEAR(first[13 * channels], 60000, 2000);  // The centre's sum of squares.
+  for (int run = 0; run < 10; ++run) EXPECT_TRUE(gradient() == first);
+}
+
 // Each layer reads its map before it waits for its predecessor, and each rebuild overwrites what layers have read.
 TEST_F(SparseLibrary, AWholeFrameReplaysOnCloudsOfOtherSizesAndSurvivesAFault) {
   constexpr std::size_t capacity = 30000;

@@ -219,6 +219,12 @@ Problem random_sparse_conv(std::mt19937& random, int most_rows, int most_channel
   return with_random_epilogue(conv, dice);
 }
 
+Problem random_sparse_gradient(std::mt19937& random, int most_rows, int most_channels) {
+  auto conv = std::get<SparseConv>(without_epilogue(random_sparse_conv(random, most_rows, most_channels)));
+  conv.gradient = Dice{random}.one_of({Gradient::input, Gradient::weight, Gradient::weight});
+  return canonical(conv);
+}
+
 Problem random_gemm(std::mt19937& random, int largest) {
   const Dice dice{random};
   const int grain = dice.one_of({1, 1, 2, 4, 16, 16});
@@ -272,7 +278,8 @@ Problem with_random_expression(std::mt19937& random, const Problem& problem, int
 Config random_config(std::mt19937& random, const Problem& problem, const Target& target) {
   std::vector<Candidate> candidates = rank(problem, target);
   const auto second_family = std::ranges::stable_partition(candidates, [](const Candidate& each) {
-                               return std::holds_alternative<WarpConfig>(each.config.kernel);
+                               return std::holds_alternative<WarpConfig>(each.config.kernel) ||
+                                      std::holds_alternative<GradientWarpConfig>(each.config.kernel);
                              }).begin();
   if (second_family == candidates.begin() || (second_family != candidates.end() && random() % 3 != 0)) {
     candidates.erase(candidates.begin(), second_family);

@@ -21,6 +21,9 @@ Problem random_conv(std::mt19937& random, int largest);
 
 Problem random_sparse_conv(std::mt19937& random, int most_rows, int most_channels);
 
+/// The input gradient of such a layer or, more often, its weight gradient.
+Problem random_sparse_gradient(std::mt19937& random, int most_rows, int most_channels);
+
 /// Filters and strides to 32, strides beyond the filter, wide dilation, long rows, one channel, one pixel. The result
 /// takes about `most_work` multiplications at most.
 Problem extreme_conv(std::mt19937& random, double most_work);

@@ -254,6 +254,21 @@ TEST_F(Sparse, FaultsAreNamedAndTurnEveryOutputIntoNan) {
   EXPECT_THAT(run(rounded, faults.front().first, {}, weights, "warpgroup-*"), testing::Each(testing::IsNan()));
 }
 
+TEST_F(Sparse, AFaultTurnsAWeightGradientIntoNan) {
+  const Map map = build(three, {3, {0, 1, 1, 1, 0, 1, 1, 1}});
+  SparseConv layer = three;
+  layer.gradient = Gradient::weight;
+  const Problem stated = canonical(layer);
+  const Recipe recipe = lower(stated, config("*-split*", stated, a100), a100);
+  const std::vector<float> zeros(std::size_t{27} * 3 * 5);
+  Bindings bindings(recipe.operands, map.bindings.extents);
+  bindings.set(Operand::map, map.bindings[Operand::output]);
+  bindings.set(Operand::output, memory.upload(zeros));
+  bindings.set(Operand::workspace, memory.allocate(recipe.workspace_bytes));
+  machine.run(recipe, bindings);
+  EXPECT_THAT(memory.download<float>(bindings[Operand::output], zeros.size()), testing::Each(testing::IsNan()));
+}
+
 TEST_F(Sparse, ACallersTableLoadsInEitherOrderAndIsChecked) {
   const SparseFilter filter = filter_of({3, 1, 3}, 1, {}, 3);
   Numbers table(18, -1);  // The second row has no neighbours.

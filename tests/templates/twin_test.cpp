@@ -81,6 +81,10 @@ TEST_P(TwinRandom, SparseConvolutionsAreRight) {
   check(6, [](std::mt19937& random) { return random_sparse_conv(random, 600, 40); });
 }
 
+TEST_P(TwinRandom, SparseGradientsAreRight) {
+  check(4, [](std::mt19937& random) { return random_sparse_gradient(random, 400, 32); });
+}
+
 TEST_P(TwinRandom, ExtremeGemmsAreRight) {
   check(5, [](std::mt19937& random) { return extreme_gemm(random, 2e7); });
 }

@@ -100,7 +100,9 @@ CUresult launch(const CUlaunchConfig* config, LoadedKernel* loaded, void** argum
                                  .blocks = config->gridDimX,
                                  .threads = int(config->blockDimX),
                                  .shared_bytes = int(config->sharedMemBytes)};
-  twin::run_grid(loaded->entry, arguments, shape, {.allocations = all_but_null});
+  // A driver is not told which operands are prepared, so only twin::Machine checks what a kernel reads early.
+  twin::run_grid(loaded->entry, arguments, shape,
+                 {.allocations = all_but_null, .prepared = {all_but_null.begin()->first}});
   // The fake driver keeps the time.
   return fake("cuLaunchKernelEx", config, "");
 } catch (const tilewright::Error& error) {

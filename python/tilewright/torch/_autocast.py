@@ -25,17 +25,17 @@ def call(op: str, run: Callable[..., Tensor], arguments: dict[str, Any]) -> Tens
     if any(isinstance(each, Tensor) and each.dtype == torch.float8_e4m3fn for each in arguments.values()):
         return run(*arguments.values())  # Its bias and residual are bfloat16 in any case.
     dtype = torch.get_autocast_dtype(_device.TYPE)
-    cast = {name: value if name == "residual" else _cast(value, dtype) for name, value in arguments.items()}
+    lowered = {name: value if name == "residual" else cast(value, dtype) for name, value in arguments.items()}
     residual: Any = arguments.get("residual")
     if not _is_eligible(residual) or residual.dtype == dtype:
-        return run(*cast.values())
+        return run(*lowered.values())
 
     # A kernel would round the residual to the layer's dtype, where PyTorch's addition gives float32.
     activation = str(arguments["activation"]).lower()
     if activation not in _ACTIVATIONS:
         raise ValueError(f"{op}: the activation {activation!r} is none of {', '.join(_ACTIVATIONS)}")
-    cast.update(residual=None, activation="none")
-    product = run(*cast.values())
+    lowered.update(residual=None, activation="none")
+    product = run(*lowered.values())
     check_like(op, "residual", residual, residual.dtype, product.device, product.shape)
     return _ACTIVATIONS[activation](product + residual)
 
@@ -44,7 +44,7 @@ def _is_eligible(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype in _DTYPES and value.device.type == _device.TYPE
 
 
-def _cast(value: Any, dtype: torch.dtype) -> Any:
+def cast(value: Any, dtype: torch.dtype) -> Any:
     if not _is_eligible(value) or value.dtype == dtype:
         return value
     if value.requires_grad and not torch.compiler.is_compiling():

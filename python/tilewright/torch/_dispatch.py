@@ -23,7 +23,23 @@ _has_torch_function = torch.overrides.has_torch_function
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_transformed = torch._C._are_functorch_transforms_active
 _is_tracing = torch._C._is_tracing
-_is_autocast = torch._C._is_any_autocast_enabled
+is_autocast = torch._C._is_any_autocast_enabled
+
+
+def needs_dispatcher(tensors: tuple[Tensor | None, ...]) -> bool:
+    if (
+        _is_compiling()
+        or _has_torch_function(tensors)
+        or _dispatch_modes()
+        or _is_transformed()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return True
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN or tensor.is_meta or tensor.is_neg()):
+            return True
+    return False
 
 
 class Gradient(NamedTuple):
@@ -67,7 +83,7 @@ class Op:
                 _LIBRARY.impl(name, self._autocast_kernel, key)
 
     def call(self, tensors: tuple[Tensor | None, ...], *others: Any) -> Tensor:
-        if _is_autocast() and self._autocasts:
+        if is_autocast() and self._autocasts:
             count = len(tensors)
             return self._with_autocast(lambda *cast: self._call(cast[:count], cast[count:]), (*tensors, *others))
         return self._call(tensors, others)
@@ -87,24 +103,10 @@ class Op:
         return _autocast.call(self._name, run, dict(zip(self._parameters, arguments, strict=True)))
 
     def _call(self, tensors: tuple[Tensor | None, ...], others: tuple[Any, ...]) -> Tensor:
-        if (
-            _is_compiling()
-            or _has_torch_function(tensors)
-            or _dispatch_modes()
-            or _is_transformed()
-            or _is_tracing()
-            or forward_ad._current_level >= 0
-        ):
+        if needs_dispatcher(tensors):
             return self._dispatch(tensors, others)
-        run = self._kernel
-        for tensor in tensors:
-            if tensor is None:
-                continue
-            if type(tensor) not in _PLAIN or tensor.is_meta or tensor.is_neg():
-                return self._dispatch(tensors, others)
-            if tensor.requires_grad and torch.is_grad_enabled():
-                run = self._recorded
-        return run(*tensors, *others)
+        is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        return (self._recorded if is_recorded else self._kernel)(*tensors, *others)
 
     def _dispatch(self, tensors: tuple[Tensor | None, ...], others: tuple[Any, ...]) -> Tensor:
         for tensor in tensors:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tilewright.problems import Activation
+from tilewright.torch._activations import NEED_THEIR_INPUT, gradient_before
 from tilewright.torch._dispatch import Gradient, Op
 from tilewright.torch._multiply import linear_fake, linear_kernel, matmul_fake, matmul_kernel
 from tilewright.torch._operands import known
@@ -85,7 +86,7 @@ def _matmul_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 def _remember_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, weight, bias, residual, activation, ctx.tf32 = inputs
     ctx.activation = str(activation).lower()  # As the library reads it.
-    if ctx.activation in ("gelu", "silu"):
+    if ctx.activation in NEED_THEIR_INPUT:
         ctx.save_for_backward(x, weight, bias, residual)
     else:
         ctx.save_for_backward(x, weight, None if ctx.activation == "none" else output)
@@ -94,12 +95,8 @@ def _remember_linear(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _before_activation(ctx: Any, saved: tuple[Tensor, ...], gradient: Tensor) -> Tensor:
     if ctx.activation == "none":
         return gradient
-    if ctx.activation in ("relu", "relu6"):
-        high = 6 if ctx.activation == "relu6" else math.inf
-        return torch.ops.aten.hardtanh_backward(gradient, saved[2], 0, high)
-    # These cannot be inverted, and the fused kernel never stored their input.
-    derivative = torch.ops.aten.gelu_backward if ctx.activation == "gelu" else torch.ops.aten.silu_backward
-    return derivative(gradient, _linear.call(saved, "none", ctx.tf32))
+    needs_input = ctx.activation in NEED_THEIR_INPUT
+    return gradient_before(ctx.activation, gradient, _linear.call(saved, "none", ctx.tf32) if needs_input else saved[2])
 
 
 def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
