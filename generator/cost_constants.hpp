@@ -91,20 +91,20 @@
   X(gather_extra_tiles, 0.5)         \
   X(gather_heaviest_share, 0.7)      \
   /* Its weight gradient. */         \
-  X(gradient_start_us, 2)            \
+  X(gradient_start_us, 4.5)          \
   X(gradient_strip_us, 2)            \
-  X(gradient_request_bytes, 64)      \
-  X(gradient_bytes_per_cycle, 32)    \
-  X(gradient_copy_cycles, 24)        \
-  X(gradient_staged_cycles, 120)     \
-  X(gradient_slice_cycles, 30)       \
-  X(gradient_warp_cycles, 15)        \
-  X(gradient_stage_cycles, 200)      \
-  X(gradient_serial_factor, 3)       \
-  X(gradient_latency_cycles, 1200)   \
-  X(gradient_warp_math_factor, 1.2)  \
-  X(gradient_wgmma_factor, 1.1)      \
-  X(gradient_parts_factor, 1.5)
+  X(gradient_request_bytes, 60)      \
+  X(gradient_bytes_per_cycle, 23)    \
+  X(gradient_copy_cycles, 32)        \
+  X(gradient_staged_cycles, 190)     \
+  X(gradient_slice_cycles, 65)       \
+  X(gradient_warp_cycles, 50)        \
+  X(gradient_stage_cycles, 380)      \
+  X(gradient_serial_factor, 2.8)     \
+  X(gradient_latency_cycles, 2300)   \
+  X(gradient_warp_math_factor, 2.2)  \
+  X(gradient_wgmma_factor, 1.3)      \
+  X(gradient_parts_factor, 2.8)
 
 namespace tilewright {
 

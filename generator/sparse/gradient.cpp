@@ -21,8 +21,6 @@ GradientParts parts_of(const GradientTile& tile, const SparseGeometry& g) {
   return {ceil_div(g.depth_bytes, tile.m * bytes_of(g.type)), g.k, tile.m};
 }
 
-bool copies_async(const GradientSpec& spec) { return spec.x.async || spec.dy.async; }
-
 ParameterBlock gradient_parameters(const SparseCase& in, u32 lanes) {
   ParameterBlock parameters(GradientParameters{0, 0, 0, 0, 0, {}, {}, lanes});
   const OperandList operands = operands_of(in.conv);
@@ -65,7 +63,7 @@ GradientSpec gradient_spec(const GradientTile& tile, const GradientCore& core, c
                          .stages = stages});
   };
   // Rows that pass through registers are one stage ahead at most, so more stages would only take room.
-  int stages = copies_async(with(2)) ? most_gradient_stages : 2;
+  int stages = with(2).any_async ? most_gradient_stages : 2;
   while (stages > 2 && with(stages).shared_bytes > shared_bytes_for(in.device, tile.blocks_per_sm)) --stages;
   return with(stages);
 }
@@ -109,7 +107,7 @@ Rejection reject_gradient(const GradientTile& tile, const GradientCore& core, co
     return fmt::format("needs {} bytes of workspace, has {}", gradient_workspace_bytes(in), in.workspace_limit_bytes);
   }
   if (spec.threads * tile.blocks_per_sm > in.device.threads_per_sm) return "has more threads than an SM";
-  constexpr int other_registers = 56;
+  constexpr int other_registers = 44;
   const int registers = core.registers + spec.x.registers + spec.dy.registers + other_registers;
   const int available = std::min(registers_per_sm / (spec.threads * tile.blocks_per_sm) / 8 * 8, 255);
   if (registers > available) return fmt::format("needs {} registers, has {}", registers, available);

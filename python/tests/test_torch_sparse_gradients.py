@@ -3,11 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_equal, cloud, dense_conv, whole
 from torch.utils.checkpoint import checkpoint
 
 import tilewright
 import tilewright.torch as tw
+from support import assert_equal, cloud, dense_conv, whole
 
 C, K = 8, 16
 

@@ -22,6 +22,12 @@ struct Gathered {
     return shared_base() + stage % K::spec.stages * K::spec.stage_bytes + (Which == Features::x ? 0 : K::spec.x.bytes) +
            slice * spec.plane_bytes;
   }
+
+  /// Of a byte of row `first_row + more_rows`, where the two have no bit in common.
+  static TW_DEVICE u32 address(u32 stage, u32 first_row, u32 byte, u32 more_rows) {
+    if constexpr (spec.swizzled) return Tile::address(address(stage), first_row, byte, more_rows);
+    return address(stage) + Tile::offset(first_row, byte, more_rows);
+  }
 };
 
 /// A stage has a line of numbers for each live offset of the strip. The last line is that of dy's rows.
@@ -96,9 +102,8 @@ class RowGather {
     }
   }
 
-  /// Starts the copies of a stage that has these live `offsets`. Rows that pass through registers are a stage further
-  /// ahead: it stores those, and starts to load the next stage's.
-  TW_DEVICE void advance(u32 stage, u32 offsets, u32 next_offsets) {
+  /// Starts the copies of a stage that has these live `offsets`, or stores what load() has brought into registers.
+  TW_DEVICE void copy(u32 stage, u32 offsets) const {
     Vector numbers[spec.passes];
     read_numbers(numbers, stage, offsets);
 #pragma unroll
@@ -106,22 +111,29 @@ class RowGather {
       if ((offsets & columns_[pass].wanted_by) == 0) continue;
 #pragma unroll
       for (int i = 0; i < gathered_rows; ++i) {
-        const u32 to = Place::address(stage) + Place::Tile::offset(first_row(pass), own_byte(pass) / spec.narrowing, i);
+        const u32 to = Place::address(stage, first_row(pass), own_byte(pass) / spec.narrowing, i);
         const Span from = span_of(pass, numbers[pass].reg[i]);
         if constexpr (spec.async) {
           start_copy(to, from);
+        } else if constexpr (spec.slices == 1) {
+          store_shared(to, pending_[pass][i].value({from.address, vector_bytes}));
         } else {
-          store(to, pending_[pass][i].value({from.address, vector_bytes}));
+          store_slices(to, pending_[pass][i].value({from.address, vector_bytes}));
         }
       }
     }
+  }
+
+  /// Starts loading a stage into registers, unless cp.async will copy it.
+  TW_DEVICE void load(u32 stage, u32 offsets) {
     if constexpr (!spec.async) {
-      read_numbers(numbers, stage + 1, next_offsets);
+      Vector numbers[spec.passes];
+      read_numbers(numbers, stage, offsets);
 #pragma unroll
       for (int i = 0; i < spec.passes * gathered_rows; ++i) {
         const int pass = i / gathered_rows;
         Span from = span_of(pass, numbers[pass].reg[i % gathered_rows]);
-        from.exists &= (next_offsets & columns_[pass].wanted_by) != 0;
+        from.exists &= (offsets & columns_[pass].wanted_by) != 0;
         pending_[pass][i % gathered_rows].start(from);
       }
     }
@@ -172,8 +184,7 @@ class RowGather {
   }
 
   /// The first slice is cut off, not rounded, so that it cannot overflow.
-  static TW_DEVICE void store(u32 to, Vector values) {
-    if constexpr (spec.slices == 1) return store_shared(to, values);
+  static TW_DEVICE void store_slices(u32 to, Vector values) {
 #pragma unroll
     for (int slice = 0; slice < spec.slices; ++slice) {
       Bits<8> pairs;

@@ -65,12 +65,15 @@ class WeightGradient {
       const u32 loaded = list[stage - lead + ahead + 1].offsets;
       const auto [tile, offsets] = list[stage];
       wait_for_copies<ahead - 1>();
-      Core::publish();
+      if (spec.any_async && stage >= lead) Core::publish();
       __syncthreads();  // This stage is complete, and all have read the last one, which refills now.
       core.start(stage, multiplied);
+      x.copy(stage + ahead, copied);
+      dy.copy(stage + ahead, copied);
+      if (!spec.any_async) Core::publish();  // Any later, it would wait for the loads into registers.
+      x.load(stage + ahead + 1, loaded);
+      dy.load(stage + ahead + 1, loaded);
       numbers.fetch(stage + lead, tile, offsets);
-      x.advance(stage + ahead, copied, loaded);
-      dy.advance(stage + ahead, copied, loaded);
       commit_copies();
       core.finish(stage, multiplied);
     }

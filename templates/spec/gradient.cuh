@@ -54,7 +54,7 @@ struct GatheredSpec : GatheredBasis {
   int panel_threads = panel_vectors * rows / gathered_rows;
   int units = row_vectors * rows / gathered_rows;
   int passes = ceil_div(units, threads);
-  int registers = passes * (10 + (async ? 0 : gathered_rows * (align_bytes == vector_bytes ? 4 : 8)));
+  int registers = passes * (async ? 12 : 8 + gathered_rows * (align_bytes == vector_bytes ? 4 : 8));
 };
 
 struct GradientBasis {
@@ -87,6 +87,8 @@ struct GradientSpec : GradientBasis {
                   swizzled, async}};
   GatheredSpec dy{{geometry.k * element_bytes, geometry.pointer_align_bytes, tile.rows, tile.n, element_bytes, slices,
                    threads, swizzled, async}};
+
+  bool any_async = x.async || dy.async;
 
   // What blocks weigh their work by, in vectors of a row: a stage, each of its live offsets, and starting on a strip.
   int stage_weight = dy.row_vectors + 8;
