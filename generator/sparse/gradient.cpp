@@ -149,10 +149,12 @@ double gradient_time_us(const GradientTile& tile, const GradientCore& core, cons
       blend({sharing * bands * core.band_cycles, sharing * bytes / costs.gradient_bytes_per_cycle,
              sharing * issue_cycles, serial_cycles, costs.gradient_latency_cycles / stages_in_flight},
             in.device);
+  // The shares of a narrower layer's config may be too many to run at once.
+  const double rounds = blocks / (sharing * in.device.sm_count);
   // Without a split, some block has an offset that every row has.
   const double block_stages =
-      spec.splits ? stages / in.split_k : std::max(tiles, stages * spec.col_tiles / (sharing * in.device.sm_count));
-  const double block_strips = spec.splits ? 1 + double(spec.strips) / in.split_k : 1;
+      spec.splits ? std::ceil(rounds) * stages / in.split_k : std::max(tiles, rounds * stages / spec.strips);
+  const double block_strips = spec.splits ? std::ceil(rounds) * (1 + double(spec.strips) / in.split_k) : 1;
   const double parts_bytes = spec.splits ? double(gradient_workspace_bytes(in)) : 0;
   return costs.gradient_start_us + block_strips * costs.gradient_strip_us +
          blend({cycles_us(block_stages * stage_cycles, in.device), dram_us(in.read_bytes, in.device)}, in.device) +

@@ -30,6 +30,7 @@ PRELUDE = """
 extern tilewright::Context context;
 extern tilewright::Stream stream;
 extern void *a, *b, *c, *x, *y, *scratch, *packed, *onnx_weights, *spconv_weights;
+extern void *dy, *dx, *dw, *workspace;
 extern std::vector<float> scales;
 extern std::vector<std::int32_t> bias;
 extern std::int32_t* coords;

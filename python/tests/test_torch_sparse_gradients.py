@@ -7,9 +7,10 @@ from torch.utils.checkpoint import checkpoint
 
 import tilewright
 import tilewright.torch as tw
-from support import assert_equal, cloud, dense_conv, whole
+from support import IS_THOROUGH, assert_equal, cloud, dense_conv, whole
 
 C, K = 8, 16
+TYPES = [(torch.float16, False), (torch.float32, True), (torch.bfloat16, False), (torch.float32, False)]
 
 
 def leaves(*tensors):
@@ -24,9 +25,7 @@ def assert_same_gradients(actual, expected, inputs):
         assert_equal(got, wanted)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tf32"), [(torch.float16, False), (torch.bfloat16, False), (torch.float32, False), (torch.float32, True)]
-)
+@pytest.mark.parametrize(("dtype", "tf32"), TYPES if IS_THOROUGH else TYPES[:2])
 def test_a_submanifold_layer_in_every_type(dtype, tf32):
     coords = cloud(150)
     x, weight = inputs = leaves(whole(150, C, dtype=dtype), whole(K, 3, 3, 3, C, dtype=dtype))

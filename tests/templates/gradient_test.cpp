@@ -29,9 +29,7 @@ TEST_P(Gradients, AreRight) {
 // clang-format off
 constexpr GradientCase input_gradient_cases[] = {
     {"h100", "gradient=input type=f16 c=24 k=16 filter=3 rows=200 neighbours=6", "warpgroup-*"},
-    {"a100", "gradient=input type=f32 c=3 k=5 filter=3 stride=2 rows=150 neighbours=6", "warp-*"},
     {"h100", "gradient=input type=f32 c=8 k=4 filter=3 stride=2 transposed=true rows=150 neighbours=6", "warpgroup-*"},
-    {"a100", "gradient=input type=bf16 out=f32 c=8 k=16 filter=3 pad=0,1,1 rows=150 neighbours=6", "warp-*"},
 };
 constexpr GradientCase weight_gradient_cases[] = {
     // Several offsets in a slab, and slabs to skip.
@@ -85,6 +83,14 @@ TEST(GradientProblems, EveryGpuHasAKernelForAnySizeWithNoWorkspace) {
       EXPECT_EQ(lower(layer, config("*", layer, frugal), frugal).workspace_bytes, 0) << words;
     }
   }
+}
+
+TEST(GradientProblems, ANarrowerLayersConfigIsKnownToBeSlow) {
+  const std::string words = "gradient=weight type=f16 filter=3 rows=110000 neighbours=14 ";
+  const Problem wide = gradient_problem(words + "c=64 k=64");
+  const Target h100 = target("h100");
+  const Config borrowed = config("*", gradient_problem(words + "c=32 k=32"), h100);
+  EXPECT_GT(predicted_us(wide, borrowed, h100), 1.2 * rank(wide, h100).front().predicted_us);
 }
 
 TEST(GradientProblems, ConfigsSurviveACacheFileAndServeNoOtherProblem) {

@@ -82,7 +82,7 @@ TEST_P(TwinRandom, SparseConvolutionsAreRight) {
 }
 
 TEST_P(TwinRandom, SparseGradientsAreRight) {
-  check(4, [](std::mt19937& random) { return random_sparse_gradient(random, 400, 32); });
+  check(is_thorough() ? 6 : 2, [](std::mt19937& random) { return random_sparse_gradient(random, 400, 32); });
 }
 
 TEST_P(TwinRandom, ExtremeGemmsAreRight) {

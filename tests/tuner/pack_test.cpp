@@ -26,12 +26,13 @@ void resize(SparseConv& conv, std::mt19937& random) { conv.rows = i64(random() %
 
 TEST(PackContents, ServeEverySizeOfTheirProblemsUnderAnyWorkspaceLimit) {
   std::mt19937 random(1);
-  for (int i = 0; i < 36; ++i) {
+  for (int i = 0; i < 44; ++i) {
     const Target gpu = target(i % 4 == 0 ? "t4" : "h100");
-    const Problem drawn = i % 6 == 0   ? random_sparse_conv(random, 9000, 99)
+    const Problem drawn = i >= 36      ? random_sparse_gradient(random, 9000, 99)
+                          : i % 6 == 0 ? random_sparse_conv(random, 9000, 99)
                           : i % 6 == 1 ? random_conv(random, 30)
                                        : random_gemm(random, 900);
-    const Problem packed = i % 5 == 0 ? with_random_expression(random, drawn, 6) : drawn;
+    const Problem packed = i % 5 == 0 && i < 36 ? with_random_expression(random, drawn, 6) : drawn;
     const std::vector<Entry> entries{{gpu.device, packed, random_config(random, packed, gpu), true, 1, {}}};
     std::set<std::string> sources;
     for (const Recipe& recipe : recipes_to_pack(entries[0], gpu.device)) {

@@ -202,8 +202,14 @@ class SparseLayer:
 
 
 @_device.memoized
-def _known_layers() -> dict[Any, SparseLayer]:
+def _layers_by_cloud(cloud: SparseConv) -> dict[Any, SparseLayer]:
     return {}
+
+
+@_device.memoized
+def _layers_by_map() -> "weakref.WeakKeyDictionary[SparseMap, dict[Any, SparseLayer]]":
+    """Hashing a map's problem would take as long as a launch, so it is done once for each map."""
+    return weakref.WeakKeyDictionary()
 
 
 def layer_for(
@@ -221,8 +227,10 @@ def layer_for(
     shape, device = x.shape, x.device
     weight_kind = weight.shape, weight.dtype, weight.device, layout, packed
     bias_kind = None if bias is None else (bias.shape, bias.dtype, bias.device)
-    key = map._layer, shape[1:], x.dtype, device, weight_kind, bias_kind, has_residual, activation, tf32
-    known = _known_layers()
+    key = shape[1:], x.dtype, device, weight_kind, bias_kind, has_residual, activation, tf32
+    known = _layers_by_map().get(map)
+    if known is None:
+        known = _layers_by_map()[map] = _layers_by_cloud(map._layer)
     layer = known.get(key)
     if layer is None:
         k, c, sizes = check(x, weight, bias, layout, packed)
