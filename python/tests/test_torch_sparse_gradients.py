@@ -117,6 +117,13 @@ def test_rows_beyond_a_count_have_no_gradient_and_a_rebuilt_map_has_a_new_revers
         assert_same_gradients(tw.sparse_conv(x, weight, down)[:outputs], expected, inputs)
 
 
+def test_an_empty_cloud_has_a_weight_gradient_of_zeros():
+    x, weight = leaves(whole(0, C), whole(K, 3, 3, 3, C))
+    tw.sparse_conv(x, weight, tw.submanifold(cloud(0))).sum().backward()
+    assert x.grad.shape == (0, C)
+    assert_equal(weight.grad, torch.zeros_like(weight))
+
+
 def test_a_table_has_a_weight_gradient_and_what_has_none_says_so():
     table = torch.randint(-1, 25, (40, 27), dtype=torch.int32)
     x, (weight,) = whole(25, C), leaves(whole(K, 27, C))
@@ -148,7 +155,10 @@ def test_plans_check_their_tensors_and_their_maps():
         plan.run_weight_gradient(x, dy, down, dw, workspace)
 
     plan = context.plan(tilewright.SparseConv(**layer, filter=2, stride=2, gradient="input"))
-    packed = plan.pack(whole(K, 8, C), "krsc", torch.empty(plan.packed_weights_bytes, dtype=torch.uint8))
+    weight, room = whole(K, 8, C, dtype=torch.float32), torch.empty(plan.packed_weights_bytes, dtype=torch.uint8)
+    with pytest.raises(ValueError, match="weights is f32"):
+        plan.pack(weight, "krsc", room)
+    packed = plan.pack(weight, "krsc", room, type="f32")
     with pytest.raises(ValueError, match=r"runs on the transposed\(\)"):
         plan.run(dy, packed, down, x)
     with pytest.raises(ValueError, match="not for a weight gradient"):

@@ -114,7 +114,7 @@ class _SparseConv(torch.autograd.Function):
 
 
 # Function.apply() would first look for the transforms that needs_dispatcher() has ruled out.
-_record: Callable[..., Tensor] = super(torch.autograd.Function, _SparseConv).apply  # type: ignore[misc]
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _SparseConv).apply
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
