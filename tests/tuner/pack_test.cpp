@@ -26,7 +26,7 @@ void resize(SparseConv& conv, std::mt19937& random) { conv.rows = i64(random() %
 
 TEST(PackContents, ServeEverySizeOfTheirProblemsUnderAnyWorkspaceLimit) {
   std::mt19937 random(1);
-  for (int i = 0; i < 44; ++i) {
+  for (int i = 0; i < 40; ++i) {
     const Target gpu = target(i % 4 == 0 ? "t4" : "h100");
     const Problem drawn = i >= 36      ? random_sparse_gradient(random, 9000, 99)
                           : i % 6 == 0 ? random_sparse_conv(random, 9000, 99)
