@@ -26,7 +26,8 @@ void check_layout(const PackedWeights& weights, const Plan::State& state) {
 }
 
 void check_geometry(const SparseMap& map, const SparseConv& conv) {
-  const auto& [kind, filter, torchsparse_order] = map.state().spec;
+  const MapKind kind = map.state().spec.kind;
+  const SparseFilter& filter = map.state().spec.filter;
   const SparseFilter wanted = filter_of(conv);
   if (kind == MapKind::table ? filter.volume() != wanted.volume()
                              : filter != wanted || (kind == MapKind::transposed) != conv.transposed) {

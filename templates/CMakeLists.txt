@@ -27,6 +27,7 @@ set(templates
   map/coordinates.cuh
   map/keys.cuh
   map/sort.cuh
+  map/start.cuh
   map/step.cuh
   map/table.cuh
   map/tiles.cuh

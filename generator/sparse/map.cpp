@@ -24,33 +24,37 @@ struct Step {
   bool starts_early = true;
 };
 
-std::vector<Step> steps_for(const MapSpec& spec) {
-  const int volume = spec.filter.volume();
-  const Scale each_input{Per::input_row, map_threads};
+constexpr Scale each_input{Per::input_row, map_threads};
+
+Step first_step(MapKind kind, MapPart part) {
+  const char* call = part == MapPart::whole     ? "MapStart<Kernel>(parameters).whole();"
+                     : part == MapPart::outputs ? "MapStart<Kernel>(parameters).outputs();"
+                                                : "MapStart<Kernel>(parameters).rest();";
+  const Per larger = kind == MapKind::downsample && part != MapPart::rest ? Per::input_row : Per::row;
+  return {"map_start", "map/start.cuh", call, {larger, clearing_rows}, 1, map_threads, 0, true};
+}
+
+void add_cloud_steps(std::vector<Step>& steps, const MapSpec& spec, MapPart part) {
   const auto on_cloud = [&](const char* entry, const char* call) {
     return Step{entry, "map/coordinates.cuh", call, each_input, 1, map_threads, scan_shared_bytes, true};
   };
+  if (hashes_coordinates(spec.kind)) steps.push_back(on_cloud("map_insert", "CloudStep<Kernel>(parameters).insert();"));
+  if (spec.kind == MapKind::downsample) {
+    steps.push_back(on_cloud("map_count_outputs", "CloudStep<Kernel>(parameters).count_outputs();"));
+    steps.push_back(on_cloud("map_write_outputs", part == MapPart::outputs
+                                                      ? "CloudStep<Kernel>(parameters).write_outputs(true);"
+                                                      : "CloudStep<Kernel>(parameters).write_outputs(false);"));
+  }
+}
+
+void add_table_steps(std::vector<Step>& steps, const MapSpec& spec) {
+  const int volume = spec.filter.volume();
   const auto sorting = [](const char* entry, const char* call, int pass) {
     return Step{entry, "map/sort.cuh", call, {Per::row, sort_block_rows}, 1, map_threads, rank_shared_bytes, false,
                 pass};
   };
-  const Per larger = spec.kind == MapKind::downsample ? Per::input_row : Per::row;
-  std::vector<Step> steps{{"map_start",
-                           "map/step.cuh",
-                           "start_map<Kernel>(parameters);",
-                           {larger, clearing_rows},
-                           1,
-                           map_threads,
-                           0,
-                           true}};
-  if (hashes_coordinates(spec.kind)) steps.push_back(on_cloud("map_insert", "CloudStep<Kernel>(parameters).insert();"));
-  if (spec.kind == MapKind::downsample) {
-    steps.push_back(on_cloud("map_count_outputs", "CloudStep<Kernel>(parameters).count_outputs();"));
-    steps.push_back(on_cloud("map_write_outputs", "CloudStep<Kernel>(parameters).write_outputs();"));
-  }
   if (spec.kind == MapKind::transposed) {
-    steps.push_back(
-        {"map_invert", "map/table.cuh", "invert_table<Kernel>(parameters);", each_input, u32(table_pitch_of(volume))});
+    steps.push_back({"map_invert", "map/table.cuh", "invert_table<Kernel>(parameters);", each_input, u32(volume)});
   }
   steps.push_back({"map_table",
                    "map/table.cuh",
@@ -78,13 +82,14 @@ std::vector<Step> steps_for(const MapSpec& spec) {
                    tile_sizes,
                    map_threads,
                    rank_shared_bytes});
-  return steps;
 }
 
 Launch launch_of(const Step& step, const MapSpec& spec, const OperandList& operands) {
-  ParameterBlock parameters(MapParameters{0, 0, 0, 0, {}, step.pass});
+  ParameterBlock parameters(MapParameters{0, 0, 0, 0, 0, 0, {}, step.pass, spec.allows_duplicates});
   parameters.put_pointer(offsetof(MapParameters, map), find_address(operands, Operand::output));
   parameters.put_pointer(offsetof(MapParameters, source), find_address(operands, Operand::input));
+  parameters.put_pointer(offsetof(MapParameters, cloud), find_address(operands, cloud_scratch));
+  parameters.put_pointer(offsetof(MapParameters, sorting), find_address(operands, sort_scratch));
   parameters.put_extents(offsetof(MapParameters, extents));
   if (spec.kind == MapKind::transposed) {
     parameters.put_pointer(offsetof(MapParameters, count),
@@ -144,13 +149,31 @@ std::vector<MapSpec> maps_for(const SparseConv& conv) {
   return specs;
 }
 
-Recipe map_recipe(const MapSpec& spec) {
+Recipe map_recipe(const MapSpec& spec, MapPart part) {
   Recipe recipe{.operands = {source_operand(spec), opaque_operand("count", Operand::row_count, 0),
-                             opaque_operand("the allocator's memory", Operand::output, sizeof(MapHeader))},
+                             opaque_operand("the allocator's memory", Operand::output, sizeof(MapHeader)),
+                             opaque_operand("the cloud's scratch", cloud_scratch, 0),
+                             opaque_operand("the sort's scratch", sort_scratch, 0)},
                 .launches = {}};
-  for (const Step& step : steps_for(spec)) recipe.launches.push_back(launch_of(step, spec, recipe.operands));
-  recipe.launches.push_back(fence_launch());
+  std::vector<Step> steps{first_step(spec.kind, part)};
+  if (part != MapPart::rest) add_cloud_steps(steps, spec, part);
+  if (part != MapPart::outputs) add_table_steps(steps, spec);
+  for (const Step& step : steps) recipe.launches.push_back(launch_of(step, spec, recipe.operands));
+  if (part != MapPart::outputs) recipe.launches.push_back(fence_launch());
   return recipe;
+}
+
+Recipe export_recipe(const SparseFilter& filter) {
+  const MapSpec spec = table_spec(filter, false);
+  RecipeOperand table = source_operand(spec);
+  table.role = Operand::output;
+  const OperandList operands{opaque_operand("the map", Operand::input, sizeof(MapHeader)), table};
+  const Step step{"map_export",
+                  "map/table.cuh",
+                  "export_table<Kernel>(parameters);",
+                  {Per::row, map_threads},
+                  u32(filter.volume())};
+  return {.operands = operands, .launches = {launch_of(step, spec, operands)}};
 }
 
 ScratchLayout layout_of(const MapSpec& spec, const Extents& extents) {

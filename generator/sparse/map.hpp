@@ -13,7 +13,11 @@ struct MapSpec {
   MapKind kind;
   SparseFilter filter;
   bool torchsparse_order = false;  // Of the caller's table.
+  bool allows_duplicates = false;
 };
+
+/// A downsampling can be built in two parts, so that the second needs room only for the outputs that the first found.
+enum class MapPart { whole, outputs, rest };
 
 /// Of a caller's table, for which only the filter's sizes matter.
 MapSpec table_spec(SparseFilter filter, bool torchsparse_order);
@@ -22,7 +26,13 @@ MapSpec table_spec(SparseFilter filter, bool torchsparse_order);
 std::vector<MapSpec> maps_for(const SparseConv& conv);
 
 /// Its output is the map, and its input coordinates, a table, or the map to transpose. The row count may be null.
-Recipe map_recipe(const MapSpec& spec);
+/// So may the scratch of a whole map, which then lies behind it: see ScratchLayout.
+Recipe map_recipe(const MapSpec& spec, MapPart part = MapPart::whole);
+constexpr Operand cloud_scratch = Operand::map;
+constexpr Operand sort_scratch = Operand::workspace;
+
+/// Its input is a map, and its output a table as NeighbourTable has it.
+Recipe export_recipe(const SparseFilter& filter);
 
 ScratchLayout layout_of(const MapSpec& spec, const Extents& extents);
 

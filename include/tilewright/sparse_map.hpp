@@ -46,13 +46,29 @@ struct MapOptions {
   /// `count`, as many as the input can have.
   std::optional<std::int64_t> capacity{};
   Allocator allocate{};  ///< The driver's own is slow for a map that is made anew for each frame.
+  /// If given, the scratch that builds the map comes from here, and is let go as soon as the kernels are queued. So it
+  /// must be reused in the stream's order only, as a framework's memory is. The map then takes room for the rows that
+  /// it has and no more, and its source cannot have a `count`.
+  Allocator allocate_scratch{};
+  /// If not, making the map or its transpose waits only where downsample() has to learn the number of its outputs.
+  bool wait = true;
+  /// Of rows with the same coordinates, layers read the first. In a submanifold map they all get the same output, and
+  /// in a transposed map only the first has inputs.
+  bool allow_duplicates = false;
+};
+
+/// What a map found in the coordinates that it was made from.
+struct CloudSummary {
+  bool has_duplicates = false;
+  bool batches_ascend = true;  ///< Then so do those of a downsampling's outputs.
 };
 
 /// Cheap to copy. Its memory goes with the last copy, which must outlive the runs and CUDA graphs that use it.
 ///
 /// Making one waits for it, and throws InputError for duplicate coordinates, coordinates or table entries out of
-/// range, or too many rows. Under stream capture it cannot wait, and neither does rebuild(): a fault then marks the
-/// map and all that derive from it, their layers fill their outputs with NaN, and rows() reports the cause.
+/// range, or too many rows. It does not wait under stream capture or with `wait = false`, and neither does rebuild(): a
+/// fault then marks the map and all that derive from it, their layers fill their outputs with NaN, and rows() reports
+/// the cause.
 class SparseMap {
  public:
   struct State;
@@ -68,9 +84,19 @@ class SparseMap {
   /// Waits for `stream`, and gives the number of output rows. Throws InputError after a fault.
   [[nodiscard]] std::int64_t rows(Stream stream = nullptr) const;
 
+  /// Waits and throws as rows() does, unless making the map has waited and it cannot be rebuilt.
+  [[nodiscard]] CloudSummary summary(Stream stream = nullptr) const;
+
+  /// Queues the writing of the map's rows to `table`, which has room for [output_capacity()][volume] entries as in a
+  /// NeighbourTable. After a fault it writes none.
+  void write_table(std::int32_t* table, Stream stream = nullptr) const;
+
   /// The rows that a layer's input and output need room for.
   [[nodiscard]] std::int64_t input_capacity() const;
   [[nodiscard]] std::int64_t output_capacity() const;
+
+  /// The number of the filter's offsets.
+  [[nodiscard]] int volume() const;
 
   /// The cloud of the output rows.
   [[nodiscard]] Coordinates output_coordinates() const;

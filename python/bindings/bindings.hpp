@@ -52,7 +52,7 @@ std::shared_ptr<nb::object> shared(nb::object object);
 struct HeldMap {
   SparseMap map;
   int device;
-  std::vector<Array> sources;
+  std::vector<std::shared_ptr<void>> sources;
 };
 
 template <class Enum>

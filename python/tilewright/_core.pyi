@@ -17,7 +17,8 @@ class _CudaStream(Protocol):
 _Operand: TypeAlias = _Tensor | int
 _Epilogue: TypeAlias = dict[str, Any] | list[Any] | tuple[_Operand, ...] | None
 _Stream: TypeAlias = _CudaStream | int | None
-_Allocate: TypeAlias = Callable[[int], _Tensor] | None
+_Memory: TypeAlias = _Tensor | tuple[int, Any]
+_Allocate: TypeAlias = Callable[[int], _Memory] | None
 _Strided: TypeAlias = tuple[Type, Sequence[int], Sequence[int]]
 
 class Error(RuntimeError): ...
@@ -44,10 +45,20 @@ class PackedWeights:
     @property
     def layout(self) -> int: ...
 
+class CloudSummary:
+    @property
+    def has_duplicates(self) -> bool: ...
+    @property
+    def batches_ascend(self) -> bool: ...
+
 class SparseMap:
     def transposed(self, stream: _Stream = None) -> SparseMap: ...
     def rebuild(self, stream: _Stream = None) -> None: ...
     def rows(self, stream: _Stream = None) -> int: ...
+    def summary(self, stream: _Stream = None) -> CloudSummary: ...
+    def write_table(self, table: _Tensor, stream: _Stream = None) -> None: ...
+    @property
+    def volume(self) -> int: ...
     @property
     def input_capacity(self) -> int: ...
     @property
@@ -169,17 +180,20 @@ class Context:
     def architecture(self) -> int: ...
     def submanifold(
         self,
-        coords: _Tensor,
+        coords: _Memory,
         *,
         filter: Sizes = 3,
         pad: Sizes | None = None,
         count: _Tensor | None = None,
         allocate: _Allocate = None,
+        allocate_scratch: _Allocate = None,
+        wait: bool = True,
+        allow_duplicates: bool = False,
         stream: _Stream = None,
     ) -> SparseMap: ...
     def downsample(
         self,
-        coords: _Tensor,
+        coords: _Memory,
         *,
         filter: Sizes,
         stride: Sizes,
@@ -188,6 +202,9 @@ class Context:
         count: _Tensor | None = None,
         capacity: int | None = None,
         allocate: _Allocate = None,
+        allocate_scratch: _Allocate = None,
+        wait: bool = True,
+        allow_duplicates: bool = False,
         stream: _Stream = None,
     ) -> SparseMap: ...
     def map_from_table(

@@ -15,13 +15,13 @@ class CloudStep : public MapStep<K> {
 
  public:
   TW_DEVICE explicit CloudStep(const MapParameters& parameters)
-      : MapStep<K>(parameters), inputs_{{parameters.source}} {}
+      : MapStep<K>(parameters), inputs_{{parameters.source}}, allows_duplicates_(parameters.allows_duplicates) {}
 
   TW_DEVICE CellTable input_cells() const {
-    return {this->array(this->layout.input_cells), this->layout.extents.input_rows};
+    return {this->cloud_array(this->layout.cloud.input_cells), this->layout.extents.input_rows};
   }
   TW_DEVICE Rows outputs() const {
-    return K::kind == MapKind::downsample ? Rows{this->array(this->layout.coordinates)} : inputs_;
+    return K::kind == MapKind::downsample ? Rows{this->cloud_array(this->layout.cloud.coordinates)} : inputs_;
   }
 
   TW_DEVICE void insert() const {
@@ -29,8 +29,11 @@ class CloudStep : public MapStep<K> {
     if (row >= this->input_rows()) return;
     const Cell cell = inputs_.get(row);
     if (!cell.in_range()) return this->report(MapFault::range, row);
-    const u32 other = claim(input_cells(), cell, row);
-    if (other != absent) this->report(MapFault::duplicate, min_of(row, other));
+    if (row > 0 && inputs_.get(row - 1).batch > cell.batch) this->note(CloudTrait::batches_fall);
+    if (const u32 other = claim(input_cells(), cell, row); other != absent) {
+      this->note(CloudTrait::has_duplicates);
+      if (!allows_duplicates_) this->report(MapFault::duplicate, min_of(row, other));
+    }
     if (K::kind != MapKind::downsample || this->has(MapFault::overflow)) return;
     for_each_output(cell, [&](Cell output) {
       if (output.in_range()) {
@@ -44,22 +47,25 @@ class CloudStep : public MapStep<K> {
   TW_DEVICE void count_outputs() const {
     u32 count = 0;
     for_each_owned_output([&](Cell /*output*/) { ++count; });
-    this->array(this->layout.owner_row_counts).set(grid_thread(), count, grid_thread() < this->input_rows());
+    this->cloud_array(this->layout.cloud.owner_row_counts)
+        .set(grid_thread(), count, grid_thread() < this->input_rows());
     const u32 total = sum_across_block(count).total;
     if (threadIdx.x != 0) return;
-    this->array(this->layout.owner_block_counts).set(blockIdx.x, total);
-    atomic_add(this->array(this->layout.owner_group_counts).at(blockIdx.x / map_threads), total);
+    this->cloud_array(this->layout.cloud.owner_block_counts).set(blockIdx.x, total);
+    atomic_add(this->cloud_array(this->layout.cloud.owner_group_counts).at(blockIdx.x / map_threads), total);
   }
 
-  TW_DEVICE void write_outputs() const {
+  /// If it `is_last` before the host reads the header, it marks a fault there.
+  TW_DEVICE void write_outputs(bool is_last) const {
     const ScratchLayout& layout = this->layout;
     // Whole groups of blocks, then the blocks of this group.
     const u32 group = blockIdx.x / map_threads;
     const u32 block = group * map_threads + threadIdx.x;
-    u32 earlier = this->array(layout.owner_block_counts).get(block, block < blockIdx.x);
+    u32 earlier = this->cloud_array(layout.cloud.owner_block_counts).get(block, block < blockIdx.x);
     for (u32 other = threadIdx.x; other < group; other += map_threads)
-      earlier += this->array(layout.owner_group_counts).get(other);
-    const u32 count = this->array(layout.owner_row_counts).get(grid_thread(), grid_thread() < this->input_rows());
+      earlier += this->cloud_array(layout.cloud.owner_group_counts).get(other);
+    const u32 count =
+        this->cloud_array(layout.cloud.owner_row_counts).get(grid_thread(), grid_thread() < this->input_rows());
     const u32 first = sum_across_block(earlier).total;
     u32 place = first + sum_across_block(count).before;
     for_each_owned_output([&](Cell output) {
@@ -69,11 +75,12 @@ class CloudStep : public MapStep<K> {
     if (grid_thread() != gridDim.x * map_threads - 1) return;
     this->set_rows(min_of(place, layout.extents.rows));
     if (place > layout.extents.rows) this->report(MapFault::overflow);
+    if (is_last && this->failed()) this->set_rows(absent);
   }
 
  private:
   TW_DEVICE CellTable output_cells() const {
-    return {this->array(this->layout.output_cells), this->layout.extents.rows};
+    return {this->cloud_array(this->layout.cloud.output_cells), this->layout.cloud.likely_outputs};
   }
 
   /// The lowest row keeps a cell. Returns the row that had it before.
@@ -117,6 +124,7 @@ class CloudStep : public MapStep<K> {
   }
 
   Rows inputs_;
+  bool allows_duplicates_;
 };
 
 }  // namespace tilewright

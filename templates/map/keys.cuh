@@ -32,7 +32,7 @@ class SortKeys : MapStep<K> {
       const u64 row = item < Items ? first + item_index<Items>(item)
                                    : u64{item_index<samples>(item - Items)} * rows / max_of(samples * map_threads, 1);
       masks[item][i % mask_words] =
-          this->array(this->layout.row_masks).get(row * mask_words + i % mask_words, row < rows);
+          this->sort_array(this->layout.sorting.row_masks).get(row * mask_words + i % mask_words, row < rows);
     }
     rank_offsets();
     u32 rarest[bucket_bits + 1];
@@ -75,7 +75,7 @@ class SortKeys : MapStep<K> {
 
   TW_DEVICE void rank_offsets() const {
     const u32 v = threadIdx.x;
-    counts().set(v, this->array(this->layout.offset_counts).get(v));
+    counts().set(v, this->sort_array(this->layout.sorting.offset_counts).get(v));
     store_shared(bucket_counts().at(2 * v), Bits<8>{});
     __syncthreads();
     if (v < volume) {

@@ -40,7 +40,9 @@ class MapSort : MapStep<K> {
 
  private:
   TW_DEVICE u32 row_of(int item) const { return first_ + item_index<items>(item); }
-  TW_DEVICE u64 pair_at(int pass, u32 place) const { return this->array(this->layout.pairs(pass)).at(2 * u64{place}); }
+  TW_DEVICE u64 pair_at(int pass, u32 place) const {
+    return this->sort_array(this->layout.sorting.pairs(pass)).at(2 * u64{place});
+  }
   static TW_DEVICE u32 digit_of(Bits<8> pair, int pass) { return (pair.reg[0] >> pass * digit_bits) % map_threads; }
 
   /// Where this block's first row with this thread's digit goes.
@@ -52,7 +54,7 @@ class MapSort : MapStep<K> {
 #pragma unroll 1
     for (u32 first = first_block; first < end_block; first += together) {
       const GlobalArray from =
-          this->array(this->layout.digit_counts(pass) + (u64{first} * map_threads + threadIdx.x) * 4);
+          this->sort_array(this->layout.sorting.digit_counts(pass) + (u64{first} * map_threads + threadIdx.x) * 4);
       u32 counts[together];
 #pragma unroll
       for (u32 i = 0; i < together; ++i) counts[i] = from.get(u64{i} * map_threads, first + i < end_block);
@@ -72,7 +74,7 @@ class MapSort : MapStep<K> {
     const u32 counter = exists ? place / sort_block_rows * map_threads + digit_of(pair, pass) : absent;
     const u32 alike = __match_any_sync(~0U, counter);
     if (exists && lanes_before(alike) == 0)
-      atomic_add(this->array(this->layout.digit_counts(pass)).at(counter), __popc(alike));
+      atomic_add(this->sort_array(this->layout.sorting.digit_counts(pass)).at(counter), __popc(alike));
   }
 
   u32 first_ = blockIdx.x * sort_block_rows;

@@ -6,15 +6,37 @@
 
 namespace tilewright {
 
-/// Writes the table of a transposed map, with a thread for each entry of the original's.
+/// An entry of a finished map of `rows` rows. A block takes one offset of as many places as it has threads.
+template <int Volume>
+struct MapEntry {
+  TW_DEVICE MapEntry(u64 map, u32 capacity, u32 rows) {
+    const MapLayout layout(Volume, capacity);
+    const u32 place = blockIdx.x / Volume * map_threads + threadIdx.x;
+    output = GlobalArray{map + layout.order}.get(place, place < rows, absent);
+    input = GlobalArray{map + layout.plane(offset)}.get(place, place < rows, absent);
+  }
+
+  u32 offset = blockIdx.x % Volume;
+  u32 output, input;
+};
+
+/// Writes the table of a transposed map. Duplicate outputs share their inputs, and the first of them is kept.
 template <class K>
 TW_DEVICE void invert_table(const MapParameters& parameters) {
-  constexpr u32 pitch = table_pitch_of(K::volume);
   const MapStep<K> step(parameters);
-  const GlobalArray original{parameters.source + MapLayout(K::volume, parameters.extents.input_rows).end};
-  const u64 entry = u64{blockIdx.x} * map_threads + threadIdx.x;
-  const u32 row = original.get(entry, entry / pitch < step.input_rows(), absent);
-  step.array(step.layout.table).set(u64{row} * pitch + entry % pitch, u32(entry / pitch), row < step.rows());
+  const MapEntry<K::volume> entry(parameters.source, parameters.extents.input_rows, step.input_rows());
+  const GlobalArray table = step.sort_array(step.layout.sorting.table);
+  if (entry.input < step.rows())
+    atomic_min(table.at(u64{entry.input} * table_pitch_of(K::volume) + entry.offset), entry.output);
+}
+
+/// Writes the map at `source` as a caller's table, at `map`.
+template <class K>
+TW_DEVICE void export_table(const MapParameters& parameters) {
+  follow_previous_kernel();
+  const int rows = max_of(int(GlobalArray{parameters.source}.get(0)), 0);
+  const MapEntry<K::volume> entry(parameters.source, parameters.extents.rows, rows);
+  GlobalArray{parameters.map}.set(u64{entry.output} * K::volume + entry.offset, entry.input, entry.output != absent);
 }
 
 /// A block makes its rows in shared memory, from whatever the map's kind starts with.
@@ -36,7 +58,7 @@ class Tabulation : CloudStep<K> {
       read_table();
     }
     __syncthreads();
-    const GlobalArray table = this->array(this->layout.table);
+    const GlobalArray table = this->sort_array(this->layout.sorting.table);
 #pragma unroll 1
     for (u32 entry = 4 * threadIdx.x; entry < rows_ * pitch; entry += 4 * table_threads) {
       Vector four;
@@ -89,7 +111,7 @@ class Tabulation : CloudStep<K> {
   TW_DEVICE void read_table() const {
     constexpr SparseFilter f = K::filter;
     constexpr bool own = K::kind == MapKind::transposed;
-    const GlobalArray from = own ? this->array(this->layout.table) : source_;
+    const GlobalArray from = own ? this->sort_array(this->layout.sorting.table) : source_;
     const u32 input_rows = this->input_rows();
 #pragma unroll 3
     for (u32 entry = threadIdx.x; entry < rows_ * volume; entry += table_threads) {
@@ -110,12 +132,13 @@ class Tabulation : CloudStep<K> {
       for (u32 bit = 0; bit < min_of(volume - 32 * word, 32U); ++bit) {
         mask |= u32(tile(threadIdx.x).get(32 * word + bit) != absent) << bit;
       }
-      this->array(this->layout.row_masks).set(u64{first_ + threadIdx.x} * mask_words_of(volume) + word, mask, exists);
+      this->sort_array(this->layout.sorting.row_masks)
+          .set(u64{first_ + threadIdx.x} * mask_words_of(volume) + word, mask, exists);
 #pragma unroll 1
       for (u32 bit = 0; bit < 32 && blockIdx.x % counted_blocks == 0; ++bit) {
         const u32 count = __popc(__ballot_sync(~0U, exists && (mask >> bit & 1) != 0));
         if (bit == lane_index() && count != 0)
-          atomic_add(this->array(this->layout.offset_counts).at(32 * word + bit), count);
+          atomic_add(this->sort_array(this->layout.sorting.offset_counts).at(32 * word + bit), count);
       }
     }
   }

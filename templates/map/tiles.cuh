@@ -15,7 +15,8 @@ TW_DEVICE void write_planes(const MapParameters& parameters) {
   const u32 place = blockIdx.x * table_threads + threadIdx.x;
   const u32 rows = step.rows();
   if (place >= round_up(rows, common_tile_multiple)) return;
-  const u32 row = step.array(layout.pairs(sort_passes_of(K::volume))).get(2 * u64{place} + 1, place < rows, absent);
+  const u32 row =
+      step.sort_array(layout.sorting.pairs(sort_passes_of(K::volume))).get(2 * u64{place} + 1, place < rows, absent);
   step.array(layout.order).set(place, row);
 #pragma unroll
   for (int word = 0; word < mask_words_of(K::volume); ++word) {
@@ -23,8 +24,8 @@ TW_DEVICE void write_planes(const MapParameters& parameters) {
     Vector inputs[8];
 #pragma unroll
     for (int v = 0; v < offsets; v += 4) {
-      inputs[v / 4] = load_global<vector_bytes>(step.array(layout.table).at(u64{row} * pitch + u32(32 * word + v)),
-                                                row != absent, absent);
+      inputs[v / 4] = load_global<vector_bytes>(
+          step.sort_array(layout.sorting.table).at(u64{row} * pitch + u32(32 * word + v)), row != absent, absent);
     }
     u32 mask = 0;
 #pragma unroll

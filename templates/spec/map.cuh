@@ -1,4 +1,4 @@
-// A sparse map in device memory: what layers read, and behind it the scratch that builds it.
+// A sparse map in device memory: what layers read, and the scratch that builds it.
 //
 // Output rows are sorted so that neighbours in the order have much the same filter offsets present. A tile of that
 // order then multiplies only its live offsets: those that at least one of its rows has.
@@ -58,7 +58,9 @@ constexpr int map_fault_kinds = 5;
 struct MapHeader {
   int rows, input_rows;              // Both are -1 after a fault.
   u32 faulty_rows[map_fault_kinds];  // The first row with each fault, or `absent`.
+  u32 has_duplicates, batches_fall;  // Of the coordinates, as 0 or 1.
 };
+constexpr int map_header_bytes = 256;
 
 /// Rows have one mask of live offsets in groups of this many. A tile is 1, 2, 4, 6 or 8 groups.
 constexpr int mask_rows = 32;
@@ -77,7 +79,7 @@ struct MapLayout {
   int volume;
   u64 padded_rows;
   /// For each place in the order, its input row at offset `v`, or `absent`.
-  constexpr u64 plane(u32 v) const { return 256 + v * padded_rows * 4; }
+  constexpr u64 plane(u32 v) const { return map_header_bytes + v * padded_rows * 4; }
   u64 order = plane(volume);  // For each place, its output row, or `absent`.
   u64 masks = plane(volume + 1);
   u64 mask_bytes = 4 * mask_words_of(volume);
@@ -102,46 +104,70 @@ constexpr int table_block_rows = 64;
 constexpr int table_threads = 3 * table_block_rows;
 constexpr int table_pitch_of(int volume) { return round_up(volume, 4); }
 
-/// A table of cells is at most a quarter full. A line is eight bins.
+/// A table of cells with so many rows is at most a quarter full. A line is eight bins.
 constexpr u32 cell_lines_for(u32 rows) { return max_of(rows / 2, 512U); }
 
-struct ScratchLayout : MapLayout {
-  constexpr ScratchLayout(MapKind map_kind, int filter_volume, Extents capacity)
-      : MapLayout(filter_volume, capacity.rows), kind(map_kind), extents(capacity) {}
+/// The scratch of the steps that take in coordinates. Other kinds of map have none.
+struct CloudLayout {
+  constexpr CloudLayout(MapKind map_kind, Extents capacity) : kind(map_kind), extents(capacity) {}
 
   MapKind kind;
   Extents extents;
-  u64 table = end;  // [row][table_pitch], in the caller's order.
-  u64 row_masks = table + padded_rows * 4 * table_pitch_of(volume);
+  u64 input_cells = map_header_bytes;  // Outputs are counted before there is a map, with a header here.
+
+  // Only a downsampling has the rest. An output's owner is the first input row that reaches it.
+  u64 coordinates = input_cells + u64{cell_lines_for(extents.input_rows)} * 128;
+  u64 output_cells = coordinates + round_up(u64{extents.rows} * 16, 128);
+  // Only scattered rows have many outputs each, so a table for those may be up to half full.
+  u32 likely_outputs = min_of(extents.rows, max_of(extents.rows / 2, 4 * extents.input_rows));
+  u64 owner_group_counts = output_cells + u64{cell_lines_for(likely_outputs)} * 128;
+  u64 owner_row_counts = owner_group_counts + 4 * max_map_rows / map_threads / map_threads;
+  u64 owner_block_counts = owner_row_counts + u64{extents.input_rows} * 4;
+  u64 end = round_up(owner_block_counts + (extents.input_rows / map_threads + 1) * u64{4}, 256);
+
+  u64 bytes = kind == MapKind::downsample ? end : kind == MapKind::submanifold ? coordinates : 0;
+};
+
+/// The scratch of the steps that make the table and sort its rows.
+struct SortLayout {
+  constexpr explicit SortLayout(const MapLayout& layout) : map(layout) {}
+
+  MapLayout map;
+  u64 table = 0;  // [row][table_pitch], in the caller's order.
+  u64 row_masks = table + map.padded_rows * 4 * table_pitch_of(map.volume);
   /// Two arrays of (key, row), which the passes of the sort take turns to write.
-  constexpr u64 pairs(int pass) const { return row_masks + padded_rows * (mask_bytes + 8 * u64(pass % 2)); }
+  constexpr u64 pairs(int pass) const { return row_masks + map.padded_rows * (map.mask_bytes + 8 * u64(pass % 2)); }
 
   // These start as zeros.
-  u64 sort_blocks = ceil_div(padded_rows, sort_block_rows);
-  u64 offset_counts = pairs(1) + padded_rows * 8;
+  u64 blocks = ceil_div(map.padded_rows, sort_block_rows);
+  u64 offset_counts = pairs(1) + map.padded_rows * 8;
   /// [block][digit]
-  constexpr u64 digit_counts(int pass) const { return offset_counts + (1 + pass * sort_blocks) * map_threads * 4; }
-  u64 owner_group_counts = digit_counts(sort_passes_of(volume));
+  constexpr u64 digit_counts(int pass) const { return offset_counts + (1 + pass * blocks) * map_threads * 4; }
+  u64 bytes = digit_counts(sort_passes_of(map.volume));
+};
 
-  // These start as ones. Only a map that is made of coordinates has them.
-  u64 input_cells = owner_group_counts + 4 * max_map_rows / map_threads / map_threads;
-  u64 output_cells = input_cells + (hashes_coordinates(kind) ? u64{cell_lines_for(extents.input_rows)} * 128 : 0);
-  u64 cells_end = output_cells + (kind == MapKind::downsample ? u64{cell_lines_for(extents.rows)} * 128 : 0);
+/// A map with its scratch behind it, which is where that lies unless it has memory of its own.
+struct ScratchLayout : MapLayout {
+  constexpr ScratchLayout(MapKind kind, int filter_volume, Extents capacity)
+      : MapLayout(filter_volume, capacity.rows), extents(capacity), cloud(kind, capacity) {}
 
-  // Only a downsampling has these. An output's owner is the first input row that reaches it.
-  u64 coordinates = cells_end;
-  u64 owner_row_counts = coordinates + padded_rows * 16;
-  u64 owner_block_counts = owner_row_counts + u64{extents.input_rows} * 4;
-  u64 bytes =
-      kind == MapKind::downsample ? owner_block_counts + (extents.input_rows / map_threads + 1) * u64{4} : cells_end;
+  Extents extents;
+  CloudLayout cloud;
+  SortLayout sorting{MapLayout(volume, extents.rows)};
+  u64 sorting_offset = end;  // It comes first, because the sort is compiled once for all kinds.
+  u64 cloud_offset = sorting_offset + sorting.bytes;
+  u64 bytes = cloud_offset + cloud.bytes;
+  u64 coordinates = cloud_offset + cloud.coordinates;  // Of a downsampling's outputs.
 };
 
 struct MapParameters {
   u64 map;
-  u64 source;              // Coordinates, the caller's table, or the map to transpose.
+  u64 source;              // Coordinates, the caller's table, or the map to read.
   u64 count, input_count;  // Where the numbers of rows are. Null stands for the whole extent.
+  u64 cloud, sorting;      // The scratch. Null stands for its place behind the map.
   Extents extents;
   int pass;
+  bool allows_duplicates;
 };
 
 }  // namespace tilewright

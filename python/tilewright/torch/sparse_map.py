@@ -5,9 +5,10 @@ Coordinates are int32 rows of (batch, x, y, z) or (batch, x, y). With a `count` 
 """
 
 import dataclasses
+import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -45,6 +46,7 @@ class SparseMap(Handled):
         self.device = origin.source.device
         self.input_rows = core.input_capacity
         self.rows = core.output_capacity
+        self._reverse: SparseMap | None = None
         self._register()
 
     @property
@@ -61,10 +63,29 @@ class SparseMap(Handled):
     @outside_graphs
     def transposed(self) -> "SparseMap":
         """The map from this one's outputs back to its inputs."""
-        transposed = not self._origin.transposed
+        return self._transposed()
+
+    def _transposed(self) -> "SparseMap":
         core = self._core.transposed(_stream(self.device))
-        layer = dataclasses.replace(self._layer, transposed=transposed)
-        return SparseMap(core, self._origin._replace(transposed=transposed), layer)
+        return SparseMap(core, self._origin._replace(transposed=not self._origin.transposed), _reversed(self._layer))
+
+    def _shared_transpose(self) -> "SparseMap":
+        """One for all the layers on this map."""
+        if self._reverse is None:
+            self._reverse = self._transposed()
+        elif self._origin.row_count is not None and not self._origin.transposed:
+            self._reverse.rebuild()  # This map may have been.
+        return self._reverse
+
+    def _summary(self) -> _core.CloudSummary:
+        return self._core.summary(_stream(self.device))
+
+    @outside_graphs
+    def table(self) -> Tensor:
+        """int32 [rows, volume] input rows, with -1 for an absent one."""
+        table = torch.full((self.rows, self._core.volume), -1, dtype=torch.int32, device=self.device)
+        self._core.write_table(table, _stream(self.device))
+        return table
 
     @outside_graphs
     def rebuild(self) -> None:
@@ -128,6 +149,48 @@ def map_from_table(
     return _new("map_from_table", table, count, neighbours, **options)
 
 
+def for_one_frame(coords: Tensor, layer: SparseConv, grid: Sequence[int] | None = None) -> SparseMap:
+    """For tilewright.spconv: a downsampling of `grid` with the `layer`'s geometry, or with no grid a submanifold map.
+
+    It takes `coords` on trust, allows duplicates, keeps no scratch, and waits only for a number of rows.
+    """
+    device, coords = coords.device, coords.contiguous()
+    context, allocate = _device.context_of(device), _allocator(device)
+    kind = "submanifold" if grid is None else "downsample"
+    strided = {} if grid is None else {"stride": layer.stride, "grid": grid}
+    core = getattr(context, kind)(
+        (coords.data_ptr(), coords),
+        filter=layer.filter,
+        pad=layer.pad,
+        allocate=allocate,
+        allocate_scratch=allocate,
+        wait=False,
+        allow_duplicates=True,
+        stream=_stream(device),
+        **strided,
+    )
+    return SparseMap(core, Origin(coords, None, kind, "", 0.0), layer)
+
+
+def rounded(rows: int) -> int:
+    """Frames of about one size share their plans."""
+    return 2 ** round(math.log2(max(rows, 1)))
+
+
+@functools.cache
+def _allocator(device: torch.device) -> Callable[[int], tuple[int, Tensor]]:
+    def allocate(size: int) -> tuple[int, Tensor]:
+        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        return memory.data_ptr(), memory
+
+    return allocate
+
+
+@functools.lru_cache(maxsize=4096)
+def _reversed(layer: SparseConv) -> SparseConv:
+    return dataclasses.replace(layer, transposed=not layer.transposed)
+
+
 def _stream(device: torch.device) -> int:
     return _device.current_stream(device.index)
 
@@ -140,13 +203,9 @@ def build(origin: Origin) -> SparseMap:
     """Makes a map from what the origin's tensors hold now."""
     device, options = origin.source.device, json.loads(origin.options)
     make = getattr(_device.context_of(device), origin.kind)
-
-    def allocate(size: int) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=device)
-
     # A map with a count is rebuilt from the caller's own tensor, so a copy would not do.
     source = origin.source.contiguous() if origin.row_count is None else origin.source
-    core = make(source.detach(), count=origin.row_count, allocate=allocate, stream=_stream(device), **options)
+    core = make(source.detach(), count=origin.row_count, allocate=_allocator(device), stream=_stream(device), **options)
     made = SparseMap(core, origin._replace(source=source, transposed=False), _layer(origin, options))
     return made.transposed() if origin.transposed else made
 
@@ -163,6 +222,6 @@ def _layer(origin: Origin, options: dict[str, Any]) -> SparseConv:
         filter=filter if isinstance(filter, tuple) else (filter,) * axes,
         stride=geometry.get("stride", 1),
         pad=geometry.get("pad"),
-        rows=2 ** round(math.log2(max(rows, 1))),  # Frames of about one size share their plans.
+        rows=rounded(rows),
         neighbours=origin.neighbours,
     )
