@@ -1,13 +1,16 @@
-"""What the tests of tilewright.spconv share. They keep to few sizes of layer, since the twin builds a kernel for each."""
+"""What the tests of tilewright.spconv share. Their layers are much alike, since the twin builds a kernel for each."""
 
+import pytest
 import torch
 from torch import nn
 
 import tilewright.spconv as spconv
-from support import cloud, whole
+from support import IS_THOROUGH, cloud, whole
 
 SIDE, C = 6, 8
 ROWS = 120
+
+thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow on the twin; set TILEWRIGHT_THOROUGH=1")
 
 
 def sparse(coords=None, channels=C, dtype=torch.float32):

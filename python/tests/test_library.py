@@ -193,6 +193,40 @@ def test_a_sparse_map_is_rebuilt_from_its_own_tensors(context):
         context.map_from_table(coords, 50)
 
 
+@pytest.mark.parametrize("rows", [0, 50])
+def test_a_map_with_its_scratch_apart_is_the_same_but_smaller(context, rows):
+    def made(**options):
+        sizes = []
+        options["allocate"] = lambda size: sizes.append(size) or scratch(size)
+        down = context.downsample(coords, filter=3, stride=2, pad=(0, 1, 1), **options)
+        results = [torch.from_dlpack(down.coords)]
+        for each in (down, down.transposed()):
+            results.append(torch.empty(each.output_capacity, each.volume, dtype=torch.int32))
+            each.write_table(results[-1])
+        return results, sum(sizes)
+
+    coords = cloud(rows)
+    (whole_maps, whole_bytes), (lean_maps, lean_bytes) = made(), made(allocate_scratch=scratch, wait=False)
+    torch.testing.assert_close(lean_maps, whole_maps, rtol=0, atol=0)
+    assert lean_bytes < whole_bytes / 2
+    with pytest.raises(InputError, match="takes no allocate_scratch"):
+        context.submanifold(coords, count=torch.tensor([0], dtype=torch.int32), allocate_scratch=scratch)
+
+
+def test_a_map_takes_duplicates_only_if_it_is_allowed_to(context):
+    coords = torch.tensor([[1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, 1]], dtype=torch.int32)
+    unchecked = context.submanifold(coords, wait=False)
+    with pytest.raises(InputError, match="row 1 has the same coordinates"):
+        unchecked.summary()
+    allowed = context.submanifold(coords, allow_duplicates=True)
+    assert (allowed.summary().has_duplicates, allowed.summary().batches_ascend) == (True, False)
+    table = torch.empty(4, 27, dtype=torch.int32)
+    allowed.write_table(table)
+    assert table[:, 12:15].tolist() == [[-1, 0, -1], [2, 1, -1], [-1, 2, 1], [2, 1, -1]]
+    plain = context.submanifold(coords[1:3]).summary()
+    assert (plain.has_duplicates, plain.batches_ascend) == (False, True)
+
+
 def test_problems_have_one_spelling_and_clear_errors():
     spelled = dataclasses.replace(GEMM, m=numpy.int64(24), lda=32, type="F16")
     assert tilewright.to_json(spelled) == tilewright.to_json(GEMM)

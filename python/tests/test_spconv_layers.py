@@ -5,10 +5,9 @@ import torch
 import torch.nn.functional as F
 
 import tilewright.spconv as spconv
-from spconv_support import ROWS, SIDE, C, by_batch, sparse, with_whole_numbers
-from support import IS_THOROUGH, assert_equal, cloud, whole
+from spconv_support import ROWS, SIDE, C, by_batch, sparse, thorough, with_whole_numbers
+from support import assert_equal, cloud, whole
 
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow on the twin; set TILEWRIGHT_THOROUGH=1")
 
 
 def grid_of(x, fill=0.0):

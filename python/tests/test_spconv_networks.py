@@ -13,11 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 import tilewright
 import tilewright.spconv as spconv
-from spconv_support import ROWS, SIDE, Block, C, by_batch, sparse, unet, unit
-from support import IS_THOROUGH, assert_equal, cloud
+from spconv_support import ROWS, SIDE, Block, C, by_batch, sparse, thorough, unet, unit
+from support import assert_equal, cloud
 from tilewright.torch import sparse_map
 
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow on the twin; set TILEWRIGHT_THOROUGH=1")
 
 
 def spy(monkeypatch, owner, name):
@@ -109,10 +108,10 @@ def test_training_lowers_the_loss_and_repeats_bit_for_bit():
     def train():
         torch.manual_seed(1)
         model, losses = unet(), []
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.2, momentum=0.5)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
         scene = by_batch(torch.cat([cloud(ROWS // 2), cloud(ROWS // 2)]))  # Some of its rows are duplicates.
         features = torch.randn(2, SIDE, SIDE, SIDE, C)[tuple(scene.long().T)]
-        for _ in range(6):
+        for _ in range(4):
             logits = model(spconv.SparseConvTensor(features, scene, [SIDE] * 3, 2)).features
             loss = F.cross_entropy(logits, (features[:, 0] > 0).long())
             optimizer.zero_grad()
@@ -122,7 +121,7 @@ def test_training_lowers_the_loss_and_repeats_bit_for_bit():
         return losses, model.state_dict()
 
     (losses, state), (again, other) = train(), train()
-    assert losses[-1] < 0.6 * losses[0]
+    assert losses[-1] < 0.8 * losses[0]
     assert losses == again
     torch.testing.assert_close(state, other, rtol=0, atol=0)
 

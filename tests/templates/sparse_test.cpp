@@ -174,6 +174,14 @@ TEST_F(Sparse, ACloudOnACoarseLatticeFitsTheHashTable) {
   expect_like_the_reference(three, cloud);
 }
 
+TEST_F(Sparse, RowsWithTheMostOutputsFitTheHashTable) {
+  Cloud cloud = scattered_cloud(3, 1100, -6, 12, 1);
+  for (std::size_t i = 0; i < cloud.coords.size(); ++i) {
+    if (i % 4 != 0) cloud.coords[i] = 8 * cloud.coords[i] + 3;  // Its eight outputs then take a bin each.
+  }
+  expect_like_the_reference(halving, cloud);
+}
+
 TEST_F(Sparse, LayersAreLikeDenseConvolution) {
   const Cloud cloud = scattered_cloud(3, 200, -4, 8, 1);
   const std::vector<float> weights = whole_numbers(std::size_t{27} * 3 * 5, 2);

@@ -14,10 +14,10 @@ from tilewright.spconv._routes import Route
 from tilewright.spconv.conv import SparseConvolution
 from tilewright.torch import _device
 from tilewright.torch._operands import TYPES, check_input, check_like, math_of
+from tilewright.torch._sparse_layer import DTYPES
 from tilewright.torch.sparse_map import SparseMap
 from tilewright.torch.weights import Packer
 
-_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class Activation(NamedTuple):
@@ -154,7 +154,7 @@ def _aligned(tensor: Tensor) -> Tensor:
 def _plan(
     layer: SparseConv, device: torch.device, dtype: torch.dtype, c: int, k: int, tf32: bool, adds: bool, formula: str
 ) -> Plan:
-    check_input("fold", "the input", torch.empty(0, dtype=dtype, device=device), _DTYPES)
+    check_input("fold", "the input", torch.empty(0, dtype=dtype, device=device), DTYPES)
     epilogue = formula.format("fma(acc, col(scale, f32), col(shift, f32))" + (" + full(skip)" if adds else ""))
     problem = dataclasses.replace(layer, type=TYPES[dtype], c=c, k=k, math=math_of(dtype, tf32), epilogue=epilogue)
     return _device.context_of(device).plan(problem)

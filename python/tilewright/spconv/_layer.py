@@ -48,7 +48,9 @@ def _problem(filter: tuple[int, ...], stride: Any, pad: Any, rows: int) -> Spars
     return SparseConv(type="f16", c=1, k=1, filter=filter, stride=stride, pad=pad, rows=rows)
 
 
-class SparseLayer(SparseModule):
+class WindowModule(SparseModule):
+    """A module that slides a window over a cloud."""
+
     def __init__(
         self,
         ndim: int,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.spconv import constants
-from tilewright.spconv._layer import Sizes, SparseLayer, along_axes
+from tilewright.spconv._layer import Sizes, WindowModule, along_axes
 from tilewright.spconv._routes import Route
 from tilewright.spconv.core import ConvAlgo, SparseConvTensor
 from tilewright.torch._dispatch import outside_graphs
@@ -17,8 +17,8 @@ from tilewright.torch.sparse_map import SparseMap
 _is_compiling = torch.compiler.is_compiling
 
 
-class SparseConvolution(SparseLayer):
-    """`weight` is [out_channels, *kernel_size, in_channels]. The arguments from `algo` on have no effect, but `name`."""
+class SparseConvolution(WindowModule):
+    """`weight` is [out_channels, *kernel_size, in_channels]. `algo` and the three after it have no effect."""
 
     def __init__(
         self,

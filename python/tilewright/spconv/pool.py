@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tilewright.spconv._layer import Sizes, SparseLayer
+from tilewright.spconv._layer import Sizes, WindowModule
 from tilewright.spconv.core import ConvAlgo, SparseConvTensor
 from tilewright.torch._dispatch import outside_graphs
 from tilewright.torch.sparse_map import SparseMap
 
 
-class SparseMaxPool(SparseLayer):
-    """The maximum of the rows in each window. Empty cells do not count, and the first of equal rows gets the gradient."""
+class SparseMaxPool(WindowModule):
+    """The maximum of each window. Empty cells do not count, and the first of equal rows gets the gradient."""
 
     _AXES: ClassVar[int]
 

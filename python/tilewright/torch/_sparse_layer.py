@@ -5,7 +5,6 @@ The host decides the speed of a sparse network, so all that can be is checked an
 
 import dataclasses
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,8 +27,6 @@ _AXES = {
     "vck": (-1, -2, slice(-2)),
     "torchsparse": (-1, -2, slice(-2)),
 }
-
-_reverses: "weakref.WeakKeyDictionary[SparseMap, SparseMap]" = weakref.WeakKeyDictionary()
 
 
 def channels(shape: Sequence[int], layout: str) -> tuple[int, int, tuple[int, ...]]:
@@ -74,16 +71,6 @@ def _is_centred(problem: SparseConv) -> bool:
     return set(along_axes(problem.stride)) == {1} and filter == tuple(2 * pad + 1 for pad in pads)
 
 
-def _reverse_of(map: SparseMap) -> SparseMap:
-    """All the layers on a map share it."""
-    reverse = _reverses.get(map)
-    if reverse is None:
-        reverse = _reverses[map] = map.transposed()
-    elif map._origin.row_count is not None and not map._origin.transposed:
-        reverse.rebuild()  # The map may have been.
-    return reverse
-
-
 class SparseLayer:
     """Its methods take a map of the kind that it was made for, and tensors like those that `layer_for` has checked."""
 
@@ -126,11 +113,11 @@ class SparseLayer:
         # Rows beyond a count are not written, and earlier layers would add them to the gradient of their bias.
         dx = dy.new_empty(shape) if origin.row_count is None else dy.new_zeros(shape)
         if not self._is_centred:
-            self._convolve("input", dy, weight, _reverse_of(map), dx)
+            self._convolve("input", dy, weight, map._shared_transpose(), dx)
         elif origin.kind == "submanifold":
             self._convolve("input", dy, weight, map, dx)
         else:
-            self._convolve("reversed", dy, weight.transpose(*_AXES[self._layout][:2]), _reverse_of(map), dx)
+            self._convolve("reversed", dy, weight.transpose(*_AXES[self._layout][:2]), map._shared_transpose(), dx)
         return dx
 
     def weight_gradient(self, x: Tensor, dy: Tensor, weight: Tensor, map: SparseMap) -> Tensor:
