@@ -9,7 +9,6 @@ from spconv_support import ROWS, SIDE, C, by_batch, sparse, thorough, with_whole
 from support import assert_equal, cloud, whole
 
 
-
 def grid_of(x, fill=0.0):
     """[batch, channels, *shape] in float64. A cell has the features of its first row."""
     cells = [tuple(cell) for cell in x.indices.tolist()]

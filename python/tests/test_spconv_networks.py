@@ -18,7 +18,6 @@ from support import assert_equal, cloud
 from tilewright.torch import sparse_map
 
 
-
 def spy(monkeypatch, owner, name):
     """Gives the list of that function's results."""
     results, function = [], getattr(owner, name)

@@ -71,15 +71,19 @@ class FoldedForward:
             layer.forget()
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        module = self._module
-        if len(arguments) == 1 and not named and type(x := arguments[0]) is SparseConvTensor:
-            if self._function is None and not any(map(_is_training, module.modules())):
-                self.prepare()
-            if any(map(_is_training, self._modules)) or (torch.is_grad_enabled() and self._needs_gradient(x)):
-                self.forget()  # An optimizer may be about to change the weights, and not all of them say so.
-            elif self._function is not None and not any(self._hooks) and not torch.compiler.is_compiling():
-                return self._function(module, x, self._layers)
-        return type(module).forward(module, *arguments, **named)
+        if not torch.compiler.is_compiling() and len(arguments) == 1 and not named and self._serves(arguments[0]):
+            return self._function(self._module, arguments[0], self._layers)
+        return type(self._module).forward(self._module, *arguments, **named)
+
+    def _serves(self, x: Any) -> bool:
+        if type(x) is not SparseConvTensor:
+            return False
+        if self._function is None and (any(map(_is_training, self._module.modules())) or not self.prepare()):
+            return False
+        if any(map(_is_training, self._modules)) or (torch.is_grad_enabled() and self._needs_gradient(x)):
+            self.forget()  # An optimizer may be about to change the weights, and the fused ones do not count that.
+            return False
+        return not any(self._hooks)
 
     def _needs_gradient(self, x: SparseConvTensor) -> bool:
         return x.features.requires_grad or any(each.requires_grad for each in self._module.parameters())

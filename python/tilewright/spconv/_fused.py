@@ -19,7 +19,6 @@ from tilewright.torch.sparse_map import SparseMap
 from tilewright.torch.weights import Packer
 
 
-
 class Activation(NamedTuple):
     formula: str
     """As an epilogue spells it, with {} for its argument."""
@@ -79,13 +78,8 @@ class FusedLayer:
         self._stamp = self._current_stamp()
 
     def _can_add(self, residual: Any, map: SparseMap, x: Tensor) -> bool:
-        if not isinstance(residual, Tensor):
-            return False
-        return (residual.shape, residual.dtype, residual.device) == (
-            (map.rows, self.conv.out_channels),
-            x.dtype,
-            x.device,
-        )
+        output = (map.rows, self.conv.out_channels), x.dtype, map.device
+        return isinstance(residual, Tensor) and (residual.shape, residual.dtype, residual.device) == output
 
     def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
         """In float32. They take the layer's sums to the batch norm's output."""
@@ -118,7 +112,7 @@ class FusedLayer:
             map._layer, map.device, dtype, conv.in_channels, conv.out_channels, tf32, residual is not None, formula
         )
         prepared = self._prepared.get((dtype, tf32))
-        if prepared is None or prepared.owners[0].device != map.device:
+        if prepared is None:
             prepared = self._prepared[dtype, tf32] = self._prepare(plan, x)
         x, operands = _aligned(x), prepared.columns
         if residual is not None:

@@ -14,7 +14,7 @@ from tilewright.spconv._cloud import Cloud, IndiceDict
 from tilewright.spconv._routes import Route, Strided, Submanifold
 from tilewright.spconv.core import SparseConvTensor, check_indices
 from tilewright.spconv.modules import SparseModule
-from tilewright.torch import _device, sparse_map
+from tilewright.torch import sparse_map
 from tilewright.torch._handles import would_be_recorded
 
 Sizes: TypeAlias = int | Iterable[int]
@@ -156,8 +156,6 @@ class WindowModule(SparseModule):
         name, indices = type(self).__name__, x.indices
         if would_be_recorded():
             raise NotImplementedError(f"{name} cannot be exported or traced: its rows depend on its input's values")
-        if indices.device.type != _device.TYPE:
-            raise ValueError(f"{name}: the indices are on {indices.device}, but must be on an NVIDIA GPU")
         if indices.shape[1] != 1 + self.ndim or len(x.spatial_shape) != self.ndim:
             raise ValueError(f"{name} has {self.ndim} axes, but its input's spatial_shape is {x.spatial_shape}")
         if max(x.spatial_shape) > _MOST_CELLS or (not torch.is_tensor(x.batch_size) and x.batch_size > _MOST_BATCHES):
@@ -165,8 +163,9 @@ class WindowModule(SparseModule):
                 f"{name}: batch_size is {x.batch_size} and spatial_shape {x.spatial_shape}, but the limits are "
                 f"{_MOST_BATCHES} and {_MOST_CELLS} along each axis"
             )
-        rows = self._planned.setdefault("rows", sparse_map.rounded(indices.shape[0] or _ROWS_FOR_AN_EMPTY_CLOUD))
-        return _problem(filter, stride, pad, rows)
+        if not self._planned:
+            self._planned["rows"] = sparse_map.rounded(indices.shape[0] or _ROWS_FOR_AN_EMPTY_CLOUD)
+        return _problem(filter, stride, pad, self._planned["rows"])
 
 
 def _moved(x: SparseConvTensor, cloud: Cloud, shape: list[int], entry: dict[Any, IndiceData]) -> SparseConvTensor:

@@ -156,7 +156,7 @@ class _Tracer(fx.Tracer):
         return _Sparse(value, self._features(value.features))
 
     def _convolution(self, name: str, x: _Sparse) -> _Sparse:
-        layer = self.proxy(self._layers)[len(self.convs)]
+        layer: Any = self.create_proxy("call_function", operator.getitem, (self._layers, len(self.convs)), {})
         routed = layer.route(x._carrier)
         route, carrier = routed[0], routed[1]
         features = self._features(layer.run(route, x._features))

@@ -67,7 +67,7 @@ class SparseMap(Handled):
 
     def _transposed(self) -> "SparseMap":
         core = self._core.transposed(_stream(self.device))
-        return SparseMap(core, self._origin._replace(transposed=not self._origin.transposed), _reversed(self._layer))
+        return type(self)(core, self._origin._replace(transposed=not self._origin.transposed), _reversed(self._layer))
 
     def _shared_transpose(self) -> "SparseMap":
         """One for all the layers on this map."""
@@ -96,6 +96,18 @@ class SparseMap(Handled):
     def check(self) -> int:
         """Waits, and gives the number of rows in use. Raises InputError if the last build met a fault."""
         return self._core.rows(_stream(self.device))
+
+
+class _FrameMap(SparseMap):
+    """No graph is compiled with it, so it takes a handle only if an op comes to need one."""
+
+    def _register(self) -> None:
+        pass
+
+    @functools.cached_property
+    def handle(self) -> int:  # type: ignore[override]
+        super()._register()
+        return vars(self)["handle"]
 
 
 @outside_graphs
@@ -169,7 +181,7 @@ def for_one_frame(coords: Tensor, layer: SparseConv, grid: Sequence[int] | None 
         stream=_stream(device),
         **strided,
     )
-    return SparseMap(core, Origin(coords, None, kind, "", 0.0), layer)
+    return _FrameMap(core, Origin(coords, None, kind, "", 0.0), layer)
 
 
 def rounded(rows: int) -> int:
