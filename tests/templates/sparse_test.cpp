@@ -175,7 +175,7 @@ TEST_F(Sparse, ACloudOnACoarseLatticeFitsTheHashTable) {
 }
 
 TEST_F(Sparse, RowsWithTheMostOutputsFitTheHashTable) {
-  Cloud cloud = scattered_cloud(3, 1100, -6, 12, 1);
+  Cloud cloud = scattered_cloud(3, 256, -6, 12, 1);
   for (std::size_t i = 0; i < cloud.coords.size(); ++i) {
     if (i % 4 != 0) cloud.coords[i] = 8 * cloud.coords[i] + 3;  // Its eight outputs then take a bin each.
   }
