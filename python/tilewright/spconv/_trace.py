@@ -9,6 +9,7 @@ The graph's inputs are the sparse tensor and a list of FusedLayers, one for each
 
 import copy
 import gc
+import logging
 import operator
 import weakref
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from torch import fx, nn
 from tilewright.spconv.conv import SparseConvolution
 from tilewright.spconv.core import SparseConvTensor
 from tilewright.spconv.pool import SparseMaxPool
+
+_log = logging.getLogger("tilewright.spconv")
 
 # They are recorded as the functions that they call.
 _TRANSPARENT = (nn.Identity, nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Hardswish)
@@ -41,12 +44,14 @@ def trace(module: nn.Module) -> Trace | None:
     tracer = _Tracer()
     try:
         graph = tracer.trace(double)
-    except Exception:  # The forward is the user's code, and can fail on a proxy in any way.
+    except Exception as error:  # The forward is the user's code, and can fail on a proxy in any way.
+        _log.info("%s is not folded, because its forward cannot be traced: %r", type(module).__name__, error)
         return None
     after = _attributes(double)
-    if before.keys() != after.keys() or any(after[name] is not before[name] for name in before):
+    if before.keys() != after.keys() or any(after[name] is not before[name] for name in before) or tracer.has_leaked():
+        _log.info("%s is not folded, because its forward keeps state", type(module).__name__)
         return None
-    return None if tracer.has_leaked() else Trace(graph, tracer.convs)
+    return Trace(graph, tracer.convs)
 
 
 def _attributes(module: nn.Module) -> dict[tuple[str, str], Any]:
@@ -156,7 +161,8 @@ class _Tracer(fx.Tracer):
         return _Sparse(value, self._features(value.features))
 
     def _convolution(self, name: str, x: _Sparse) -> _Sparse:
-        layer: Any = self.create_proxy("call_function", operator.getitem, (self._layers, len(self.convs)), {})
+        layers: Any = self.proxy(self._layers)
+        layer = layers[len(self.convs)]
         routed = layer.route(x._carrier)
         route, carrier = routed[0], routed[1]
         features = self._features(layer.run(route, x._features))
