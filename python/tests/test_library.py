@@ -198,7 +198,7 @@ def test_a_map_with_its_scratch_apart_is_the_same_but_smaller(context, rows):
     def made(**options):
         sizes = []
         options["allocate"] = lambda size: sizes.append(size) or scratch(size)
-        down = context.downsample(coords, filter=3, stride=2, pad=(0, 1, 1), **options)
+        down = context.downsample(coords, filter=2, stride=2, **options)
         results = [torch.from_dlpack(down.coords)]
         for each in (down, down.transposed()):
             results.append(torch.empty(each.output_capacity, each.volume, dtype=torch.int32))

@@ -67,6 +67,7 @@ def test_submanifold_layers_are_centred_whatever_their_padding(coords, dilation)
     assert_like(y, dense_layer(layer, grid_of(x), padding=dilation, dilation=dilation), x.features, layer.weight)
 
 
+@thorough
 @pytest.mark.parametrize("coords", ["distinct", "duplicates"])
 def test_a_bias_and_its_gradient(coords):
     x = sparse(CLOUDS[coords]())
@@ -86,7 +87,7 @@ def test_a_large_stem_in_half_precision(dtype):
     ("coords", "kernel", "stride", "padding"),
     [
         *[(name, (2, 2, 2), 2, 0) for name in CLOUDS],
-        ("distinct", (3, 3, 3), 2, (0, 1, 1)),
+        pytest.param("distinct", (3, 3, 3), 2, (0, 1, 1), marks=thorough),
         pytest.param("duplicates", (3, 3, 3), 2, 1, marks=thorough),
         pytest.param("distinct", (3, 1, 1), (2, 1, 1), 0, marks=thorough),
         pytest.param("distinct", (1, 1, 1), 2, 0, marks=thorough),

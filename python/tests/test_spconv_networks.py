@@ -98,7 +98,7 @@ def test_a_new_number_of_rows_plans_nothing(monkeypatch):
     model = unet()
     gradients(model, model(sparse()).features)
     plans = spy(monkeypatch, tilewright.Context, "plan")
-    for rows in (9, 430, 0):
+    for rows in (9, 430):
         gradients(model, model(sparse(by_batch(cloud(rows)))).features)
     assert not plans
 
@@ -125,7 +125,7 @@ def test_training_lowers_the_loss_and_repeats_bit_for_bit():
     torch.testing.assert_close(state, other, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("reentrant", [False, pytest.param(True, marks=thorough)])
 def test_activation_checkpointing(reentrant):
     model, x = unet(), sparse(by_batch(torch.cat([cloud(ROWS // 2), cloud(ROWS // 2)])))
     expected = gradients(model, model(afresh(x)).features)

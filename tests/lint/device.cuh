@@ -45,6 +45,7 @@ __device__ float fabsf(float value);
 #include "templates/gemm/warpgroup.cuh"
 #include "templates/glue/glue.cuh"
 #include "templates/map/sort.cuh"
+#include "templates/map/start.cuh"
 #include "templates/map/table.cuh"
 #include "templates/map/tiles.cuh"
 #include "templates/sparse/pack.cuh"
