@@ -5,6 +5,7 @@ The host decides the speed of a sparse network, so all that can be is checked an
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
