@@ -140,7 +140,8 @@ def test_the_memory_of_a_pointwise_weight_is_read_as_in_by_out(kind):
 
 
 @pytest.mark.parametrize(
-    ("coords", "window"), [*[(name, (2, 2, 0)) for name in CLOUDS], ("distinct", (3, 2, (0, 1, 1)))]
+    ("coords", "window"),
+    [*[(name, (2, 2, 0)) for name in CLOUDS], pytest.param("distinct", (3, 2, (0, 1, 1)), marks=thorough)],
 )
 def test_max_pooling_ignores_empty_cells(coords, window):
     x = sparse(CLOUDS[coords]())

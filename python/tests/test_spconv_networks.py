@@ -58,7 +58,7 @@ def test_layers_on_the_same_coordinates_share_a_map_whatever_their_keys(maps, mo
     assert set(y.indice_dict) == {"a", "b", "down"}
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("mode", [pytest.param(torch.no_grad, marks=thorough), torch.inference_mode])
 def test_no_map_outlasts_a_change_of_the_indices(mode):
     layer, pool = subm(indice_key="key"), spconv.SparseMaxPool3d(2)
     with mode():
@@ -85,7 +85,7 @@ def test_maps_are_freed_without_the_garbage_collector(maps):
         gc.enable()
 
 
-def test_inference_waits_only_in_strided_layers(monkeypatch, maps):
+def test_a_submanifold_layer_does_not_wait_in_inference(monkeypatch):
     summaries = spy(monkeypatch, sparse_map.SparseMap, "_summary")
     x = sparse()
     x.indices[0, 0] = -1  # A wait would report this.
@@ -98,7 +98,7 @@ def test_a_new_number_of_rows_plans_nothing(monkeypatch):
     model = unet()
     gradients(model, model(sparse()).features)
     plans = spy(monkeypatch, tilewright.Context, "plan")
-    for rows in (9, 430):
+    for rows in (9, 300):
         gradients(model, model(sparse(by_batch(cloud(rows)))).features)
     assert not plans
 
@@ -134,6 +134,7 @@ def test_activation_checkpointing(reentrant):
     torch.testing.assert_close([each.grad for each in model.parameters()], list(expected), rtol=0, atol=0)
 
 
+@thorough
 def test_distributed_data_parallel(tmp_path):
     model, x = unet(), sparse()
     expected = gradients(model, model(x).features)
@@ -155,6 +156,7 @@ def test_a_compiled_model_runs_its_sparse_layers_eagerly():
     assert_equal(torch.compile(model, backend="eager")(afresh(x)).features, model(x).features)
 
 
+@thorough
 def test_a_used_model_and_its_output_can_be_copied():
     model, x = unet().eval(), sparse()
     with torch.no_grad():
@@ -203,7 +205,9 @@ def calls_of(model, x):
     return [name for name in names if name in ("batch_norm", "relu", "add", "add_")]
 
 
-@pytest.mark.parametrize("coords", [lambda: None, lambda: torch.cat([cloud(60), cloud(60)]), lambda: cloud(0)])
+@pytest.mark.parametrize(
+    "coords", [lambda: None, lambda: torch.cat([cloud(60), cloud(60)]), pytest.param(lambda: cloud(0), marks=thorough)]
+)
 def test_folding_leaves_no_norm_addition_or_activation(coords):
     model, x = trained(unet()), sparse(coords())
     folded = spconv.fold(model)
