@@ -58,7 +58,7 @@ struct HeldWeights {
 struct HeldMap {
   SparseMap map;
   int device;
-  std::vector<Array> sources;
+  std::vector<std::shared_ptr<void>> sources;
 };
 
 template <class Enum>

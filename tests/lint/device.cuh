@@ -48,6 +48,7 @@ __device__ float fabsf(float value);
 #include "templates/gradient/warp.cuh"
 #include "templates/gradient/warpgroup.cuh"
 #include "templates/map/sort.cuh"
+#include "templates/map/start.cuh"
 #include "templates/map/table.cuh"
 #include "templates/map/tiles.cuh"
 #include "templates/sparse/pack.cuh"

@@ -29,8 +29,6 @@ _AXES = {
     "torchsparse": (-1, -2, slice(-2)),
 }
 
-_reverses: "weakref.WeakKeyDictionary[SparseMap, SparseMap]" = weakref.WeakKeyDictionary()
-
 
 def channels(shape: Sequence[int], layout: str) -> tuple[int, int, tuple[int, ...]]:
     """Gives k, c and the filter's sizes."""
@@ -72,16 +70,6 @@ def _is_centred(problem: SparseConv) -> bool:
 
     pads = [(size - 1) // 2 for size in filter] if problem.pad is None else along_axes(problem.pad)
     return set(along_axes(problem.stride)) == {1} and filter == tuple(2 * pad + 1 for pad in pads)
-
-
-def _reverse_of(map: SparseMap) -> SparseMap:
-    """All the layers on a map share it."""
-    reverse = _reverses.get(map)
-    if reverse is None:
-        reverse = _reverses[map] = map.transposed()
-    elif map._origin.row_count is not None and not map._origin.transposed:
-        reverse.rebuild()  # The map may have been.
-    return reverse
 
 
 class SparseLayer:
@@ -126,11 +114,11 @@ class SparseLayer:
         # Rows beyond a count are not written, and earlier layers would add them to the gradient of their bias.
         dx = dy.new_empty(shape) if origin.row_count is None else dy.new_zeros(shape)
         if not self._is_centred:
-            self._convolve("input", dy, weight, _reverse_of(map), dx)
+            self._convolve("input", dy, weight, map._shared_transpose(), dx)
         elif origin.kind == "submanifold":
             self._convolve("input", dy, weight, map, dx)
         else:
-            self._convolve("reversed", dy, weight.transpose(*_AXES[self._layout][:2]), _reverse_of(map), dx)
+            self._convolve("reversed", dy, weight.transpose(*_AXES[self._layout][:2]), map._shared_transpose(), dx)
         return dx
 
     def weight_gradient(self, x: Tensor, dy: Tensor, weight: Tensor, map: SparseMap) -> Tensor:
