@@ -164,6 +164,7 @@ Kernel glue_kernel(const Glue& glue, const GlueTensors& tensors, const std::vect
                      constant("operands", int(glue.epilogue.root().operands.size())),
                      constant("windowed", glue.window.has_value()),
                      constant("takes_max", glue.window && glue.window->takes_max),
+                     constant("takes_root", glue.window && glue.window->takes_root),
                      fmt::format("int access_bytes[] = {{{}}}", fmt::join(access_bytes, ", "))},
        .definitions = formula_definition(as_epilogue(glue.epilogue, glue.output.type)),
        .launch_bounds = fmt::format("{}, 2", glue_threads),  // Left to itself, ptxas spills to fit more blocks.

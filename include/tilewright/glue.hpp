@@ -33,6 +33,7 @@ struct ImageWindow {
   std::vector<WindowTap> cols;
   bool takes_max = false;  ///< The largest value. Otherwise the sum of the values times both weights.
   int zero_point = 0;      ///< Subtracted from each value that is read.
+  bool takes_root = false;  ///< The square root of that result, as for a norm.
 };
 
 /// output = epilogue(input), element by element.

@@ -2,8 +2,8 @@
 // applies the epilogue, and stores the results.
 //
 // `K` has the types `in` and `out`, the length of a `run`, the number of the epilogue's `operands`, and whether it is
-// `windowed` and `takes_max`. `K::access_bytes` has the widest access that each tensor's runs allow, or 0 where their
-// elements are no neighbours.
+// `windowed`, `takes_max` and `takes_root`. `K::access_bytes` has the widest access that each tensor's runs allow, or 0
+// where their elements are no neighbours.
 #pragma once
 
 #include "templates/epilogue/expression.cuh"
@@ -33,7 +33,11 @@ class GlueThread {
     follow_previous_kernel();
     Run acc;
     if constexpr (K::windowed) {
-      reduce_part(acc);
+      if constexpr (K::takes_max && !is_float(K::in) && K::access_bytes[glue_input] > 0) {
+        find_largest_codes(acc);
+      } else {
+        reduce_part(acc);
+      }
       join_parts(acc);
     } else {
       load<K::in, glue_input>(acc, offset_in(glue_input), exists_);
@@ -48,7 +52,7 @@ class GlueThread {
       float own[max_expression_operands];
 #pragma unroll
       for (int position = 0; position < max_expression_operands; ++position) own[position] = operands[position][e];
-      results[e] = Formula<K>::value(acc[e], own, parameters_.addresses);
+      results[e] = Formula<K>::value(K::takes_root ? sqrtf(acc[e]) : acc[e], own, parameters_.addresses);
     }
     store(results);
   }
@@ -63,6 +67,13 @@ class GlueThread {
     return offset;
   }
 
+  /// `steps` has four codes, counted from the lowest. A byte becomes the last bits of 2^23, because a conversion would
+  /// run at an eighth of the rate.
+  template <Type T>
+  static TW_DEVICE float value_of_code(u32 steps, int byte) {
+    return __uint_as_float(__byte_perm(0x4b000000, steps, 0x3004 + byte)) - float((1 << 23) - quantized_min(T));
+  }
+
   template <Type T, int Tensor>
   TW_DEVICE void load(Run& values, u32 offset, bool wanted) const {
     constexpr int access_bytes = K::access_bytes[Tensor];
@@ -75,7 +86,13 @@ class GlueThread {
     } else {
       const auto bits = load_pieces<run_bytes, access_bytes>(address, {u64{offset} * bytes_of(T), run_bytes, wanted});
 #pragma unroll
-      for (int e = 0; e < K::run; ++e) values[e] = float(from_bits<T>(bits, e));
+      for (int e = 0; e < K::run; ++e) {
+        if constexpr (is_float(T)) {
+          values[e] = from_bits<T>(bits, e);
+        } else {
+          values[e] = value_of_code<T>(bits.reg[e / 4] ^ sign_bits_of(T), e % 4);
+        }
+      }
     }
   }
 
@@ -125,29 +142,63 @@ class GlueThread {
 
   static TW_DEVICE float joined(float a, float b) { return K::takes_max ? operations::max(a, b) : a + b; }
 
-  /// The threads of a window take its taps in turns.
-  TW_DEVICE void reduce_part(Run& acc) const {
+  /// What a window without a tap gives: minus infinity, or zero.
+  static TW_DEVICE float nothing() { return K::takes_max ? __uint_as_float(0xff800000) : 0; }
+
+  /// Calls `visit(offset, is_read, weight)`. The threads of a window take its taps in turns.
+  template <class Visit>
+  TW_DEVICE void for_each_tap(Visit visit) const {
     const WindowAxis& rows = parameters_.rows;
     const WindowAxis& cols = parameters_.cols;
     const auto tap_of = [&](const WindowAxis& axis, u32 output, u32 nth) {
       return load_global<window_tap_bytes>(axis.taps + (u64{output} * axis.count + nth) * window_tap_bytes);
     };
-    const float nothing = K::takes_max ? __uint_as_float(0xff800000) : 0;  // Minus infinity, or zero.
-#pragma unroll
-    for (float& each : acc) each = nothing;
     const u32 image = offset_in(glue_input);
 #pragma unroll 4
     for (u32 tap = part(); tap < rows.count * cols.count; tap += parameters_.parts) {
       const auto row = tap_of(rows, place_[2], parameters_.by_col_taps.quotient(tap));
       const auto col = tap_of(cols, place_[1], parameters_.by_col_taps.remainder(tap));
-      const bool is_read = exists_ && int(row.reg[0]) >= 0 && int(col.reg[0]) >= 0;
-      const float weight = K::takes_max ? 1 : from_bits<Type::f32>(row, 1) * from_bits<Type::f32>(col, 1);
-      Run values;
-      load<K::in, glue_input>(values, image + row.reg[0] * rows.stride + col.reg[0] * cols.stride, is_read);
-#pragma unroll
-      for (int e = 0; e < K::run; ++e)
-        acc[e] = joined(acc[e], is_read ? (values[e] - parameters_.zero_point) * weight : nothing);
+      visit(image + row.reg[0] * rows.stride + col.reg[0] * cols.stride,
+            exists_ && int(row.reg[0]) >= 0 && int(col.reg[0]) >= 0,
+            K::takes_max ? 1 : from_bits<Type::f32>(row, 1) * from_bits<Type::f32>(col, 1));
     }
+  }
+
+  TW_DEVICE void reduce_part(Run& acc) const {
+#pragma unroll
+    for (float& each : acc) each = nothing();
+    for_each_tap([&](u32 offset, bool is_read, float weight) {
+      Run values;
+      load<K::in, glue_input>(values, offset, is_read);
+#pragma unroll
+      for (int e = 0; e < K::run; ++e) {
+        const float value = values[e] - parameters_.zero_point;
+        if constexpr (K::takes_max || is_float(K::in)) {
+          acc[e] = joined(acc[e], is_read ? value * weight : nothing());
+        } else {
+          acc[e] = fmaf(value, is_read ? weight : 0, acc[e]);  // A code is finite, whatever was loaded.
+        }
+      }
+    });
+  }
+
+  /// As reduce_part(), in a quarter of the instructions: of two words, the larger has the larger top byte.
+  TW_DEVICE void find_largest_codes(Run& acc) const {
+    u32 largest[K::run] = {};
+    bool has_read = false;
+    for_each_tap([&](u32 offset, bool is_read, float /*weight*/) {
+      const auto bits = load_pieces<K::run, K::access_bytes[glue_input]>(parameters_.addresses[glue_input],
+                                                                         {offset, K::run, is_read});
+      has_read = has_read || is_read;
+#pragma unroll
+      for (int e = 0; e < K::run; ++e) {
+        const u32 steps = is_read ? bits.reg[e / 4] ^ sign_bits_of(K::in) : 0;
+        largest[e] = max_of(largest[e], steps << (24 - e % 4 * 8));
+      }
+    });
+#pragma unroll
+    for (int e = 0; e < K::run; ++e)
+      acc[e] = has_read ? value_of_code<K::in>(largest[e], 3) - parameters_.zero_point : nothing();
   }
 
   /// Halves the parts until the first has the whole. A thread writes its place in shared memory at most once.
