@@ -101,7 +101,7 @@ if(TILEWRIGHT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
 
-if(TILEWRIGHT_BUILD_PROVIDER)
+if(TILEWRIGHT_BUILD_PROVIDER OR TILEWRIGHT_BUILD_PYTHON)
   add_subdirectory(onnxruntime)
 endif()
 

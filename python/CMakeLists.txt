@@ -8,12 +8,11 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/expression.cpp
   bindings/fusion.cpp
   bindings/module.cpp
+  bindings/onnx.cpp
   bindings/plan.cpp
   bindings/sparse_map.cpp
 )
-target_compile_definitions(_core PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-target_compile_options(_core PRIVATE -Wall -Wextra)
-target_link_libraries(_core PRIVATE tilewright::tuner)
+target_link_libraries(_core PRIVATE tilewright_onnx tilewright::tuner tilewright_internal)
 # PyTorch has an fmt and a libstdc++ of its own.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 

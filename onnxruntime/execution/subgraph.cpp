@@ -1,6 +1,7 @@
 #include "onnxruntime/execution/subgraph.hpp"
 
 #include <algorithm>
+#include <future>
 
 #include "common/hash.hpp"
 #include "onnxruntime/lowering/lowering.hpp"
@@ -96,8 +97,10 @@ void Subgraph::add_plans(Instance& instance) {
       glues.push_back(std::get<Glue>(step.work));
     }
   }
+  // Glue compiles on the cores that the last layers leave idle.
+  auto planned_glue = std::async(std::launch::async, [&] { return context_.plan_glue(glues); });
   const std::vector<Plan> plans = context_.plan_all(problems, layouts);
-  const std::vector<GluePlan> glue_plans = context_.plan_glue(glues);
+  const std::vector<GluePlan> glue_plans = planned_glue.get();
 
   auto next_plan = plans.begin();
   auto next_glue = glue_plans.begin();

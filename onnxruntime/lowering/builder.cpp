@@ -2,13 +2,12 @@
 
 #include <bit>
 
+#include "templates/spec/base.cuh"
+
 namespace tilewright::onnx {
 namespace {
 
-std::size_t bytes_for(Type type, const Sizes& sizes) {
-  const std::int64_t bytes = type == Type::f16 ? 2 : type == Type::u8 || type == Type::s8 ? 1 : 4;
-  return count_of({count_of(sizes), bytes});
-}
+std::size_t bytes_for(Type type, const Sizes& sizes) { return count_of({count_of(sizes), bytes_of(type)}); }
 
 /// A quantizer and its dequantizer have the same, so they take two of an epilogue's operands and not four.
 std::string suffix_for(Quantized numbers) {
@@ -75,13 +74,13 @@ void Builder::add_layer(LayerWork layer, const Tensor& input, const Tensor& outp
   program_.steps.push_back({std::move(layer), input.buffer, output.buffer, buffers_for(operands)});
 }
 
-void Builder::add_glue(const GlueFusion& fusion, const Tensor& input, const Tensor& output, std::int64_t offset,
+void Builder::add_glue(const GlueFusion& fusion, const Tensor& input, const Tensor& output,
                        std::optional<ImageWindow> window) {
   const Order axes = window ? channels_last(output.rank()) : row_major(output.rank());
   const auto strides_of = [&](const Tensor& tensor) { return tensor.expanded(output.sizes).transposed(axes).strides; };
   Glue glue{.sizes = output.transposed(axes).sizes,
-            .input = {input.type, strides_of(input)},
-            .output = {output.type, strides_of(output), offset},
+            .input = {input.type, strides_of(input), input.offset},
+            .output = {output.type, strides_of(output), output.offset},
             .epilogue = fusion.epilogue,
             .window = std::move(window)};
   for (const FusedOperand& operand : fusion.operands) {
@@ -91,36 +90,49 @@ void Builder::add_glue(const GlueFusion& fusion, const Tensor& input, const Tens
   program_.steps.push_back({std::move(glue), input.buffer, output.buffer, buffers_for(fusion.operands)});
 }
 
-void Builder::add_copy(Tensor input, const Tensor& output, std::optional<Quantized> numbers, std::int64_t offset) {
+void Builder::add_copy(Tensor input, Tensor output, std::optional<Quantized> numbers) {
   input = folded(input);
+  // Glue copies the bits of an f32 as they are.
+  if (input.type == Type::s32) input.type = output.type = Type::f32;
   Expression formula = expr::acc();
   const bool keeps_codes =
       numbers && input.quantizer && input.quantizer->has_only(*numbers) && input.type == output.type;
   if (!keeps_codes) formula = value_of(formula, input);
   if (!keeps_codes && numbers) formula = quantized(formula, *numbers, output.type);
-  add_glue(glue_of(formula, input.type, output.type), input, output, offset);
+  add_glue(glue_of(formula, input.type, output.type), input, output);
 }
 
 Tensor Builder::folded(const Tensor& tensor) {
   if (!tensor.quantizer || !is_constant(tensor)) return tensor;
-  return add_constant(Constant::of_floats(tensor.sizes, real_values(*elements_of(tensor), *tensor.quantizer)));
+  return add_constant(
+      Constant::of_floats(tensor.sizes, real_values(*elements_of(tensor), *tensor.quantizer), tensor.real_type()));
 }
 
 Tensor Builder::as_floats(const Tensor& tensor, const Order& order) {
   if (!tensor.quantizer || is_constant(tensor)) return folded(tensor);
-  Tensor result = add_tensor(ProgramBuffer::Kind::scratch, Type::f32, tensor.sizes, order);
+  Tensor result = add_tensor(ProgramBuffer::Kind::scratch, tensor.real_type(), tensor.sizes, order);
   add_copy(tensor, result);
   return result;
 }
 
 Tensor Builder::as_dense(const Tensor& tensor, const Order& order) {
   if (tensor.is_dense(order)) return tensor;
-  const bool on_host = is_constant(tensor) && order == row_major(tensor.rank());
-  Tensor result = on_host ? add_constant(elements_of(tensor))
-                          : add_tensor(ProgramBuffer::Kind::scratch, tensor.type, tensor.sizes, order);
-  if (!on_host) add_glue(glue_of(expr::acc(), tensor.type, tensor.type), tensor, result);
+  const auto key = std::tuple(tensor.buffer, tensor.offset, tensor.sizes, tensor.strides, order);
+  if (!copies_.contains(key)) {
+    const bool on_host = is_constant(tensor) && order == row_major(tensor.rank());
+    const Tensor copy = on_host ? add_constant(elements_of(tensor))
+                                : add_tensor(ProgramBuffer::Kind::scratch, tensor.type, tensor.sizes, order);
+    if (!on_host) add_glue(glue_of(expr::acc(), tensor.type, tensor.type), tensor, copy);
+    copies_.emplace(key, copy);
+  }
+  Tensor result = copies_.at(key);
   result.quantizer = tensor.quantizer;
   return result;
+}
+
+Tensor Builder::without_offset(const Tensor& tensor) {
+  return tensor.offset == 0 ? tensor
+                            : as_dense(tensor, is_constant(tensor) ? row_major(tensor.rank()) : tensor.order());
 }
 
 Program Builder::finish(std::vector<Sizes> output_sizes) && {

@@ -27,12 +27,11 @@ class Builder {
   Expression dequantized(const Expression& code, Quantized numbers);
 
   void add_layer(LayerWork layer, const Tensor& input, const Tensor& output, const std::vector<FusedOperand>& operands);
-  /// `input` and the full operands broadcast to `output`, which starts `offset` elements into its buffer. With a
-  /// window, all are images.
-  void add_glue(const GlueFusion& fusion, const Tensor& input, const Tensor& output, std::int64_t offset = 0,
+  /// `input` and the full operands broadcast to `output`. With a window, all are images.
+  void add_glue(const GlueFusion& fusion, const Tensor& input, const Tensor& output,
                 std::optional<ImageWindow> window = {});
   /// Stores the value of `input`: as floats, or as codes by `numbers`, or as it is if neither has a quantizer.
-  void add_copy(Tensor input, const Tensor& output, std::optional<Quantized> numbers = {}, std::int64_t offset = 0);
+  void add_copy(Tensor input, Tensor output, std::optional<Quantized> numbers = {});
 
   // These give the tensor itself where it already is what is asked for.
 
@@ -41,6 +40,8 @@ class Builder {
   /// Any tensor without its quantizer.
   Tensor as_floats(const Tensor& tensor, const Order& order);
   Tensor as_dense(const Tensor& tensor, const Order& order);
+  /// Only glue's input and output may start inside their buffers.
+  Tensor without_offset(const Tensor& tensor);
 
   Program finish(std::vector<Sizes> output_sizes) &&;
 
@@ -50,6 +51,8 @@ class Builder {
 
   Program program_;
   std::map<std::string, Tensor> named_;
+  /// What as_dense() has made, by the buffer, offset, sizes and strides that it read, and the order that it wrote.
+  std::map<std::tuple<BufferId, std::int64_t, Sizes, Sizes, Order>, Tensor> copies_;
 };
 
 /// The glue that has this formula, and nothing after it.

@@ -5,7 +5,44 @@
 
 namespace tilewright::onnx {
 
-/// It is computed in integers if its input and its weights are codes that a kernel takes, and else in floats.
-void lower_layer(Lowering& lowering, const Op& op);
+/// False, having added nothing, unless its input and its weights are codes that a kernel takes.
+bool lower_in_integers(Lowering& lowering, const Op& op);
+void lower_in_floats(Lowering& lowering, const Op& op);
+
+// What those two share
+
+/// A layer's problem without an epilogue, and how its result lies in memory.
+struct Layer {
+  Problem problem;
+  Sizes sizes;
+  Order order;
+  bool is_product = false;
+
+  [[nodiscard]] std::size_t channel_axis() const { return order.back(); }
+  [[nodiscard]] std::int64_t channels() const { return sizes[channel_axis()]; }
+  [[nodiscard]] bool has_layout_of(const Tensor& tensor) const {
+    return tensor.sizes == sizes && tensor.is_dense(order);
+  }
+
+  /// As an OperandRule.
+  std::optional<Operation> operator()(const Tensor& tensor) const {
+    if (count_of(tensor.sizes) == 1) return Operation::scalar;
+    if (count_of(tensor.sizes) == channels() && tensor.expanded(sizes).strides[channel_axis()] == 1)
+      return Operation::col;
+    return has_layout_of(tensor) ? std::optional(Operation::full) : std::nullopt;
+  }
+};
+
+Layer convolution_layer(const Convolution& work, Type type, const Sizes& x, const Sizes& weights);
+/// Copies the operands if one GEMM cannot read them where they are.
+Layer product_layer(Builder& builder, Tensor& a, Tensor& b);
+void check_bias(const Tensor& bias, const Layer& layer);
+
+/// Adds `work` with this problem. Its result is that of the last of `ops`.
+void add_layer(Lowering& lowering, const Layer& layer, const Fusion& fusion, std::span<const Op* const> ops,
+               const Tensor& input, LayerWork work);
+/// With as many of the ops after `op` as fuse() allows.
+void add_fused_layer(Lowering& lowering, const Op& op, const Layer& layer, const Expression& formula,
+                     const Tensor& input, LayerWork work);
 
 }  // namespace tilewright::onnx

@@ -1,7 +1,5 @@
 #include "onnxruntime/lowering/lowering.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <ranges>
@@ -15,22 +13,37 @@ using Kind = ProgramBuffer::Kind;
 
 bool is_pointwise(const Op& op) { return op.is<Arithmetic>() || op.is<Quantize>() || op.is<Dequantize>(); }
 
-std::optional<Operation> any_operand(const Tensor& tensor) {
-  return count_of(tensor.sizes) == 1 ? Operation::scalar : Operation::full;
-}
-
 auto ops_at(const std::multimap<std::string, const Op*>& ops, const std::string& name) {
   const auto [first, end] = ops.equal_range(name);
   return std::views::values(std::ranges::subrange(first, end));
 }
 
-}  // namespace
-
-Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes, bool fuses) {
-  return Lowering(graph, fuses).run(input_sizes);
+auto for_node(const Op& op, const auto& action) {
+  try {
+    return action();
+  } catch (const NodeError&) {
+    throw;
+  } catch (const InputError& error) {
+    throw NodeError(op.node, error.what());
+  }
 }
 
-Lowering::Lowering(const Graph& graph, bool fuses) : graph_(graph), fuses_(fuses) {
+}  // namespace
+
+std::optional<Operation> scalar_operand(const Tensor& tensor) {
+  return count_of(tensor.sizes) == 1 ? std::optional(Operation::scalar) : std::nullopt;
+}
+
+std::optional<Operation> any_operand(const Tensor& tensor) { return scalar_operand(tensor).value_or(Operation::full); }
+
+Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes, bool fuses) {
+  Builder builder;
+  std::vector<Sizes> output_sizes = Lowering(graph, builder, fuses).run(input_sizes);
+  return std::move(builder).finish(std::move(output_sizes));
+}
+
+Lowering::Lowering(const Graph& graph, Builder& builder, bool fuses)
+    : graph_(graph), builder_(builder), fuses_(fuses), lists_(graph.lists) {
   for (const Op& op : graph.ops) {
     producers_[op.output] = &op;
     for (const std::string& input : op.inputs) readers_.emplace(input, &op);
@@ -38,38 +51,61 @@ Lowering::Lowering(const Graph& graph, bool fuses) : graph_(graph), fuses_(fuses
   for (const auto& [name, constant] : graph.constants) tensors_.emplace(name, builder_.add_constant(constant));
 }
 
-Program Lowering::run(const std::vector<Sizes>& input_sizes) && {
+std::vector<Sizes> Lowering::run(const std::vector<Sizes>& input_sizes) {
   for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
-    const GraphInput& input = graph_.inputs[index];
+    const auto& [name, type] = graph_.inputs[index];
     const Sizes& sizes = input_sizes.at(index);
-    tensors_.emplace(input.name, builder_.add_tensor(Kind::input, input.type, sizes, row_major(sizes.size()), index));
+    if (type) {
+      tensors_.emplace(name, builder_.add_tensor(Kind::input, *type, sizes, row_major(sizes.size()), index));
+    } else {
+      lists_[name] = sizes;
+    }
   }
   for (const Op& op : graph_.ops) {
-    if (!done_.contains(&op)) with_subject(fmt::format("node {:?}", op.node), [&] { lower(op); });
+    if (!done_.contains(&op)) for_node(op, [&] { lower(op); });
   }
   std::vector<Sizes> output_sizes;
-  for (const std::string& name : graph_.outputs) {
-    const Tensor& tensor = tensors_.at(name);
-    const ProgramBuffer& buffer = builder_.buffer_of(tensor);
-    const std::size_t index = output_sizes.size();
-    if (buffer.kind != Kind::output || buffer.place != index) {
-      const Type type = producers_.at(name)->type;
-      builder_.add_copy(tensor, builder_.add_tensor(Kind::output, type, tensor.sizes, row_major(tensor.rank()), index));
-    }
-    output_sizes.push_back(tensor.sizes);
+  output_sizes.reserve(graph_.outputs.size());
+  for (const std::string& name : graph_.outputs)
+    output_sizes.push_back(for_node(*producers_.at(name), [&] { return add_output(name, output_sizes.size()); }));
+  return output_sizes;
+}
+
+Sizes Lowering::add_output(const std::string& name, std::size_t index) {
+  const Op& op = *producers_.at(name);
+  const auto copy_out = [&](const Tensor& tensor, Type type) {
+    builder_.add_copy(tensor, builder_.add_tensor(Kind::output, type, tensor.sizes, row_major(tensor.rank()), index));
+  };
+  if (const auto* calculation = std::get_if<Calculation>(&op.work)) {
+    const std::shared_ptr<const Constant> list = Constant::of_integers(lists_.at(name));
+    copy_out(
+        builder_.add_constant(std::make_shared<Constant>(DataType::u8, Sizes{std::ssize(list->bytes)}, list->bytes)),
+        Type::u8);
+    return calculation->is_scalar ? Sizes() : list->sizes;
   }
-  return std::move(builder_).finish(std::move(output_sizes));
+  const Tensor& tensor = tensors_.at(name);
+  const ProgramBuffer& buffer = builder_.buffer_of(tensor);
+  if (buffer.kind != Kind::output || buffer.place != index) copy_out(tensor, op.type);
+  return tensor.sizes;
 }
 
 std::optional<Tensor> Lowering::find(const std::string& name) {
   if (!tensors_.contains(name)) {
     // What only renames a tensor need not wait for its turn.
     const Op& op = *producers_.at(name);
-    const bool renames = op.is<Dequantize>() || op.is<Transpose>() || op.is<Reshape>();
-    if (!renames || !find(op.inputs.front())) return std::nullopt;
+    const bool has_lists =
+        std::ranges::all_of(op.lists, [&](const std::string& list) { return lists_.contains(list); });
+    if (!(op.is<Dequantize>() || op.is_view()) || !has_lists || !find(op.inputs.front())) return std::nullopt;
     lower(op);
   }
   return tensors_.at(name);
+}
+
+Lists Lowering::lists_of(const Op& op) {
+  Lists lists;
+  if (op.is<Calculation>() && !op.inputs.empty()) lists.push_back(input_of(op, 0).sizes);
+  for (const std::string& name : op.lists) lists.push_back(lists_.at(name));
+  return lists;
 }
 
 Tensor Lowering::input_of(const Op& op, std::size_t index) {
@@ -89,9 +125,13 @@ const Op* Lowering::sole_reader(const std::string& name) const {
 Order Lowering::order_for(const std::string& name, Order otherwise) const {
   const std::size_t rank = otherwise.size();
   if (is_output(name)) return row_major(rank);
-  for (const Op* reader : ops_at(readers_, name)) {
-    if (reader->is<Convolution>() || reader->is<Resample>()) return channels_last(rank);
-    if (reader->is<Dequantize>()) otherwise = order_for(reader->output, otherwise);
+  std::set<const Op*> later;  // Their addresses are in the graph's order.
+  for (const Op* reader : ops_at(readers_, name)) later.insert(reader);
+  while (!later.empty()) {
+    const Op& op = *later.extract(later.begin()).value();
+    if (op.is<Convolution>() || op.is<Resample>()) return channels_last(rank);
+    if (!is_pointwise(op) && !op.is<Slice>() && !op.is<Concat>()) continue;
+    for (const Op* reader : ops_at(readers_, op.output)) later.insert(reader);
   }
   return otherwise;
 }
@@ -102,12 +142,12 @@ Tensor Lowering::finish(std::span<const Op* const> ops, const Sizes& sizes, cons
   const Tensor layout{0, last.type, sizes, dense_strides(sizes, order)};
   const bool is_in_place = is_output(last.output) && layout.is_dense(row_major(sizes.size()));
   const std::size_t place = is_in_place ? std::ranges::find(graph_.outputs, last.output) - graph_.outputs.begin() : 0;
-  const Tensor result = builder_.add_tensor(is_in_place ? Kind::output : Kind::scratch, last.type, sizes, order, place);
+  const Tensor result = builder_.add_tensor(is_in_place ? Kind::output : results_, last.type, sizes, order, place);
   return tensors_.emplace(last.output, result).first->second;
 }
 
 std::optional<Expression> Lowering::operand_for(const Tensor& tensor, const OperandRule& rule) {
-  const Tensor plain = builder_.folded(tensor);
+  const Tensor plain = builder_.without_offset(builder_.folded(tensor));
   // A number in the formula lets fuse() find the activations that were spelled out.
   if (builder_.is_constant(plain) && count_of(plain.sizes) == 1) {
     if (const double number = builder_.elements_of(plain)->numbers().front(); std::isfinite(number)) return number;
@@ -162,15 +202,52 @@ Chain Lowering::chain_from(const Op& first, const Expression& formula, const Siz
   return chain;
 }
 
-void Lowering::add_fused_glue(const Op& op, const Expression& formula, const Tensor& input, const Sizes& sizes,
-                              std::optional<ImageWindow> window) {
-  const Chain chain = chain_from(op, formula, sizes, any_operand);
-  const GlueFusion fusion = fuse_glue(input.type, chain.nodes);
+std::optional<Table> Lowering::table_after(const Op& quantizer) {
+  const std::size_t rank = quantizer.input_ranks.front();
+  std::map<std::string, Tensor> numbers;
+  std::vector<const Op*> ops{&quantizer};
+  const auto is_known = [&](const std::string& name) {
+    if (std::ranges::contains(ops, name, &Op::output)) return true;
+    const std::optional<Tensor> tensor = find(name);
+    if (!tensor || !builder_.is_constant(*tensor) || count_of(tensor->sizes) != 1 || tensor->rank() > rank)
+      return false;
+    numbers.emplace(name, *tensor);
+    return true;
+  };
+  std::size_t count = 0;
+  std::set<const Op*> waiting;
+  while (fuses_ && !is_output(ops.back()->output)) {
+    for (const Op* reader : ops_at(readers_, ops.back()->output)) waiting.insert(reader);
+    if (waiting.empty()) break;
+    const Op& op = *waiting.extract(waiting.begin()).value();
+    if (!is_pointwise(op) || op.type == Type::u4 || !std::ranges::all_of(op.inputs, is_known)) break;
+    ops.push_back(&op);
+    if (op.is<Quantize>() && waiting.empty()) count = ops.size();
+  }
+  if (count == 0 || quantizer.type == Type::u4) return std::nullopt;
+  ops.resize(count);
+
+  // Those ops are lowered on their own, for a tensor of all codes.
+  Graph part;
+  for (const Op* op : ops | std::views::drop(1)) part.ops.push_back(*op);
+  Constant codes{quantizer.type == Type::u8 ? DataType::u8 : DataType::s8, Sizes(rank, 1), {}};
+  codes.sizes.back() = 256;
+  for (int byte = 0; byte < 256; ++byte) codes.bytes.push_back(char(byte));
+  part.constants[quantizer.output] = std::make_shared<Constant>(std::move(codes));
+  Lowering inner(part, builder_, /*fuses=*/true);
+  inner.results_ = Kind::table;
+  inner.tensors_.merge(numbers);
+  inner.run({});
+  return Table{ops, inner.tensors_.at(ops.back()->output)};
+}
+
+std::pair<GlueFusion, Tensor> Lowering::fuse_from(const Op& op, const Expression& formula, Type input,
+                                                  const Sizes& sizes, const OperandRule& rule,
+                                                  const std::function<Order(const std::string& result)>& order) {
+  const Chain chain = chain_from(op, formula, sizes, rule);
+  const GlueFusion fusion = fuse_glue(input, chain.nodes);
   const auto ops = std::span(chain.ops).first(fusion.nodes);
-  const Order own = window                 ? channels_last(sizes.size())
-                    : input.sizes == sizes ? input.order()
-                                           : row_major(sizes.size());
-  builder_.add_glue(fusion, input, finish(ops, sizes, order_for(ops.back()->output, own)), 0, std::move(window));
+  return {fusion, finish(ops, sizes, order(ops.back()->output))};
 }
 
 void Lowering::lower_pointwise(const Op& op) {
@@ -193,88 +270,33 @@ void Lowering::lower_pointwise(const Op& op) {
   arguments.reserve(inputs.size());
   for (const Tensor& input : inputs)
     arguments.push_back(&input == &largest ? builder_.value_of(expr::acc(), input) : *operand_for(input, any_operand));
-  add_fused_glue(op, formula_of(op, arguments), largest, sizes);
-}
-
-void Lowering::lower_resample(const Op& op, const Resample& resample) {
-  const Tensor x = builder_.folded(input_of(op, 0));
-  AxisTaps rows = resample.rows(x.sizes.at(2));
-  AxisTaps cols = resample.cols(x.sizes.at(3));
-  const Sizes sizes{x.sizes[0], x.sizes[1], rows.outputs, cols.outputs};
-  ImageWindow window{{x.sizes[2], x.sizes[3]}, std::move(rows.taps), std::move(cols.taps), resample.takes_max};
-  if (!x.quantizer) return add_fused_glue(op, expr::acc(), x, sizes, std::move(window));
-  if (resample.takes_max) {
-    // The largest code stands for the largest value.
-    Tensor codes = builder_.add_tensor(Kind::scratch, x.type, sizes, channels_last(sizes.size()));
-    builder_.add_glue(glue_of(expr::acc(), x.type, x.type), x, codes, 0, std::move(window));
-    codes.quantizer = x.quantizer;
-    tensors_.emplace(op.output, codes);
-    return;
-  }
-  const Quantized numbers = x.quantizer->numbers.front();
-  window.zero_point = numbers.zero_point;
-  add_fused_glue(op, expr::acc() * builder_.scalar(numbers.scale), x, sizes, std::move(window));
-}
-
-void Lowering::lower_concat(const Op& op, std::size_t axis) {
-  const Tensor first = input_of(op, 0);
-  Sizes sizes = first.sizes;
-  for (std::size_t index = 1; index < op.inputs.size(); ++index) {
-    const Sizes own = input_of(op, index).sizes;
-    Sizes expected = first.sizes;
-    if (own.size() == expected.size()) expected.at(axis) = own[axis];
-    if (own != expected) refuse("the sizes {} and {} cannot be joined", first.sizes, own);
-    sizes[axis] += own[axis];
-  }
-  std::vector<const Op*> ops{&op};
-  std::optional<Quantized> numbers;
-  if (const Op* next = sole_reader(op.output); next != nullptr && next->is<Quantize>()) {
-    ops.push_back(next);
-    numbers = std::get<Quantize>(next->work).numbers;
-  }
-  Tensor piece = finish(ops, sizes, order_for(ops.back()->output, first.order()));
-  std::int64_t offset = 0;
-  for (std::size_t index = 0; index < op.inputs.size(); ++index) {
-    const Tensor input = input_of(op, index);
-    piece.sizes = input.sizes;
-    builder_.add_copy(input, piece, numbers, offset);
-    offset += input.sizes[axis] * piece.strides[axis];
-  }
-}
-
-Tensor Lowering::reshaped(const Tensor& tensor, const Sizes& sizes) {
-  const auto is_negative = [](std::int64_t size) { return size < 0; };
-  if (std::ranges::any_of(sizes, is_negative) || count_of(sizes) != count_of(tensor.sizes))
-    refuse("the sizes {} cannot be reshaped to {}", tensor.sizes, sizes);
-  const Tensor plain = builder_.folded(tensor);
-  Tensor result{plain.buffer, plain.type, sizes, dense_strides(sizes, row_major(sizes.size())), plain.quantizer};
-  // Axes of one element come and go in any layout.
-  const auto long_axes = [](const Sizes& each) {
-    Order axes = row_major(each.size());
-    std::erase_if(axes, [&](std::int64_t axis) { return each[axis] == 1; });
-    return axes;
-  };
-  const Order before = long_axes(plain.sizes);
-  const Order after = long_axes(sizes);
-  if (std::ranges::equal(before, after, [&](std::int64_t a, std::int64_t b) { return plain.sizes[a] == sizes[b]; })) {
-    for (std::size_t index = 0; index < after.size(); ++index)
-      result.strides[after[index]] = plain.strides[before[index]];
-  } else {
-    result.buffer = builder_.as_dense(plain, row_major(plain.rank())).buffer;
-  }
-  return result;
+  const auto* arithmetic = std::get_if<Arithmetic>(&op.work);
+  const Expression formula =
+      arithmetic != nullptr && arithmetic->alone ? arithmetic->alone(arguments) : formula_of(op, arguments);
+  const Order own = largest.sizes == sizes ? largest.order() : row_major(sizes.size());
+  const auto [fusion, result] = fuse_from(op, formula, largest.type, sizes, any_operand,
+                                          [&](const std::string& name) { return order_for(name, own); });
+  builder_.add_glue(fusion, largest, result);
 }
 
 void Lowering::lower(const Op& op) {
   done_.insert(&op);
-  if (op.is<Convolution>() || op.is<Product>()) return lower_layer(*this, op);
+  if (op.is<Convolution>() || op.is<Product>()) {
+    if (!lower_in_integers(*this, op)) lower_in_floats(*this, op);
+    return;
+  }
   if (op.is<Quantize>() || op.is<Arithmetic>()) return lower_pointwise(op);
   if (op.is<Resample>()) return lower_resample(op, std::get<Resample>(op.work));
   if (op.is<Concat>()) return lower_concat(op, std::get<Concat>(op.work).axis);
+  if (op.is<Reduce>()) return lower_reduce(op, std::get<Reduce>(op.work));
+  if (op.is<Calculation>())
+    return void(lists_.emplace(op.output, std::get<Calculation>(op.work).numbers(lists_of(op))));
   Tensor tensor = input_of(op, 0);
   if (op.is<Dequantize>()) tensor.quantizer = std::get<Dequantize>(op.work).quantizer;
   if (op.is<Transpose>()) tensor = tensor.transposed(std::get<Transpose>(op.work).order);
-  if (op.is<Reshape>()) tensor = reshaped(tensor, std::get<Reshape>(op.work).sizes(tensor.sizes));
+  if (op.is<Reshape>()) tensor = reshaped(op, tensor, std::get<Reshape>(op.work).sizes(tensor.sizes, lists_of(op)));
+  if (op.is<Slice>()) tensor = sliced(tensor, std::get<Slice>(op.work).ranges(tensor.sizes, lists_of(op)));
+  if (op.is<Phases>()) tensor = in_phases(tensor, std::get<Phases>(op.work).stride);
   tensors_.emplace(op.output, std::move(tensor));
 }
 

@@ -21,6 +21,7 @@ struct ProgramBuffer {
 
 struct LayerWork {
   std::string name;  // No other layer of the subgraph has it.
+  std::string node;
   Problem problem;
   BufferId weights;  // A convolution's are a constant in the order kcrs, which is still to be packed.
   std::optional<Quantization> quantization{};

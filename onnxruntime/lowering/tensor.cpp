@@ -49,8 +49,9 @@ Order Tensor::order() const {
 
 bool Tensor::is_dense(const Order& wanted) const {
   const Sizes dense = dense_strides(sizes, wanted);
-  return std::ranges::all_of(wanted,
-                             [&](std::int64_t axis) { return sizes[axis] == 1 || strides[axis] == dense[axis]; });
+  return offset == 0 && std::ranges::all_of(wanted, [&](std::int64_t axis) {
+           return sizes[axis] == 1 || strides[axis] == dense[axis];
+         });
 }
 
 Tensor Tensor::transposed(const Order& axes) const {
@@ -64,33 +65,48 @@ Tensor Tensor::transposed(const Order& axes) const {
 }
 
 Tensor Tensor::expanded(const Sizes& wanted) const {
-  Tensor result{buffer, type, wanted, Sizes(wanted.size() - rank()), quantizer};
+  Tensor result{buffer, type, wanted, Sizes(wanted.size() - rank()), quantizer, offset};
   for (std::size_t axis = 0; axis < rank(); ++axis) result.strides.push_back(sizes[axis] == 1 ? 0 : strides[axis]);
+  return result;
+}
+
+std::optional<Tensor> Tensor::viewed(const Sizes& wanted) const {
+  Tensor result{buffer, type, wanted, dense_strides(wanted, row_major(wanted.size())), quantizer, offset};
+  if (count_of(sizes) == 0) return result;
+  // From the innermost, the new axes take their elements from runs of old ones that follow each other in memory.
+  std::size_t axis = rank();
+  std::int64_t left = 1;
+  std::int64_t stride = 1;
+  for (std::size_t next = wanted.size(); next-- > 0;) {
+    while (left % wanted[next] != 0) {
+      if (sizes[--axis] == 1) continue;
+      if (left > 1 && strides[axis] != stride * left) return std::nullopt;
+      if (left == 1) stride = strides[axis];
+      left *= sizes[axis];
+    }
+    result.strides[next] = stride;
+    stride *= wanted[next];
+    left /= wanted[next];
+  }
   return result;
 }
 
 std::shared_ptr<const Constant> gathered(const std::shared_ptr<const Constant>& constant, const Tensor& tensor) {
   if (tensor.sizes == constant->sizes && tensor.is_dense(row_major(tensor.rank()))) return constant;
   const std::size_t bytes = element_bytes(constant->type);
-  Constant result{constant->type, tensor.sizes, {}};
-  const auto append = [&](const auto& self, std::size_t axis, std::int64_t offset) -> void {
-    if (axis == tensor.rank()) return void(result.bytes.append(constant->bytes, offset * bytes, bytes));
-    for (std::int64_t index = 0; index < tensor.sizes[axis]; ++index)
-      self(self, axis + 1, offset + index * tensor.strides[axis]);
+  Constant result{constant->type, tensor.sizes, std::string(count_of(tensor.sizes) * bytes, 0)};
+  char* to = result.bytes.data();
+  const Tensor rows = tensor.rank() == 0 ? tensor.expanded({1}) : tensor;
+  const auto append = [&](const auto& self, std::size_t axis, const char* from) -> void {
+    const std::size_t step = rows.strides[axis] * bytes;
+    const bool is_innermost = axis + 1 == rows.rank();
+    for (std::int64_t left = rows.sizes[axis]; left > 0; --left, from += step) {
+      if (!is_innermost) self(self, axis + 1, from);
+      for (std::size_t byte = 0; is_innermost && byte < bytes; ++byte) *to++ = from[byte];
+    }
   };
-  append(append, 0, 0);
+  append(append, 0, constant->bytes.data() + tensor.offset * bytes);
   return std::make_shared<Constant>(std::move(result));
-}
-
-std::vector<float> real_values(const Constant& codes, const Quantizer& quantizer) {
-  const bool has_axis = quantizer.numbers.size() > 1;
-  const std::size_t stride = has_axis ? dense_strides(codes.sizes, row_major(codes.sizes.size()))[quantizer.axis] : 1;
-  std::vector<float> values;
-  for (const double code : codes.numbers()) {
-    const Quantized numbers = quantizer.numbers[values.size() / stride % quantizer.numbers.size()];
-    values.push_back(float(code - numbers.zero_point) * numbers.scale);
-  }
-  return values;
 }
 
 }  // namespace tilewright::onnx

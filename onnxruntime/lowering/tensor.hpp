@@ -23,19 +23,23 @@ struct Tensor {
   Type type;
   Sizes sizes, strides;
   std::optional<Quantizer> quantizer{};  // With one, the value is what the codes in the buffer stand for.
+  std::int64_t offset = 0;               // Of the first element, in its buffer.
 
   [[nodiscard]] std::size_t rank() const { return sizes.size(); }
   [[nodiscard]] Order order() const;
+  /// From the start of its buffer.
   [[nodiscard]] bool is_dense(const Order& wanted) const;
   [[nodiscard]] Tensor transposed(const Order& axes) const;
   /// To sizes that it is known to broadcast to.
   [[nodiscard]] Tensor expanded(const Sizes& wanted) const;
+  /// Reshaped to sizes of as many elements, if other strides can do that.
+  [[nodiscard]] std::optional<Tensor> viewed(const Sizes& wanted) const;
+  /// The type of its value.
+  [[nodiscard]] Type real_type() const { return quantizer ? quantizer->real : type; }
+  [[nodiscard]] bool has_several_scales() const { return quantizer && quantizer->numbers.size() > 1; }
 };
 
 /// The elements of a constant's tensor, in row-major order.
 std::shared_ptr<const Constant> gathered(const std::shared_ptr<const Constant>& constant, const Tensor& tensor);
-
-/// What a dense constant's codes stand for.
-std::vector<float> real_values(const Constant& codes, const Quantizer& quantizer);
 
 }  // namespace tilewright::onnx

@@ -1,6 +1,9 @@
 #include "onnxruntime/model/node_reader.hpp"
 
 #include <algorithm>
+#include <span>
+
+#include "onnxruntime/model/nodes/nodes.hpp"
 
 namespace tilewright::onnx {
 namespace {
@@ -12,11 +15,28 @@ void check_rank(std::size_t rank) {
 
 }  // namespace
 
-Term NodeReader::input(std::size_t index) const {
+const Value& NodeReader::value_at(std::size_t index) const {
   if (!has(index)) refuse("it lacks input {}", index);
+  return model_.values.at(node_.inputs[index]);
+}
+
+Type NodeReader::type_of_value(const std::string& name) const {
+  const DataType type = model_.cast_of_sums(name).value_or(model_.values.at(name).type);
+  if (is_only_listed(type)) require_listing("the provider takes neither bfloat16 nor 4-bit codes");
+  return type_of(type);
+}
+
+void NodeReader::require_producer(const Term& term) const {
+  const auto found = model_.values.find(term.name);
+  if (found != model_.values.end() && found->second.producer) producers_.insert(*found->second.producer);
+}
+
+Term NodeReader::input(std::size_t index) const {
+  const Value& value = value_at(index);
   const std::string& name = node_.inputs[index];
-  const Value& value = model_.values.at(name);
-  const Type type = type_of(value.type);
+  const Type type = type_of_value(name);
+  if (model_.cast_of_sums(name)) producers_.insert(value.producer.value());
+  if (value.type == DataType::s4 && !value.constant) refuse("{:?} is int4, and no constant", name);
   if (!value.sizes) refuse("the rank of {:?} is unknown", name);
   check_rank(value.sizes->size());
   if (std::ranges::contains(*value.sizes, 0)) refuse("{:?} is empty", name);
@@ -34,22 +54,44 @@ std::vector<Term> NodeReader::inputs() const {
 }
 
 std::vector<double> NodeReader::numbers(std::size_t index) const {
-  if (!has(index)) refuse("it lacks input {}", index);
-  const Value& value = model_.values.at(node_.inputs[index]);
-  if (!value.constant) refuse("{:?} is no constant of a type that the provider reads", node_.inputs[index]);
-  return value.constant->numbers();
+  const Value& value = value_at(index);
+  if (value.constant) return value.constant->numbers();
+  if (!model_.is_dequantized_constant(node_.inputs[index]))
+    refuse("{:?} is no constant of a type that the provider reads", node_.inputs[index]);
+  require_producer(input(index));
+  Graph alone;
+  NodeReader dequantizer(model_, model_.nodes[value.producer.value()], alone);
+  dequantize_linear(dequantizer);
+  const Op& op = alone.ops.back();
+  const std::vector<float> values =
+      real_values(*alone.constants.at(op.inputs.front()), std::get<Dequantize>(op.work).quantizer);
+  return {values.begin(), values.end()};
 }
 
 Sizes NodeReader::integers(std::size_t index) const {
-  Sizes result;
-  for (const double number : numbers(index)) {
-    if (std::abs(number) > INT32_MAX) refuse("{:?} has a number past 2^31", node_.inputs[index]);
-    result.push_back(std::int64_t(number));
-  }
-  return result;
+  const Value& value = value_at(index);
+  if (!value.constant || (value.type != DataType::s32 && value.type != DataType::s64))
+    refuse("{:?} is no constant of integers", node_.inputs[index]);
+  return value.constant->integers();
 }
 
-Type NodeReader::output_type() const { return type_of(model_.values.at(node_.outputs.at(0)).type); }
+std::string NodeReader::list(std::size_t index, const std::optional<Sizes>& otherwise) {
+  if (!has(index) && otherwise) return graph_.lists.emplace(new_name(), *otherwise).first->first;
+  const Value& value = value_at(index);
+  const std::string& name = node_.inputs[index];
+  if (!value.sizes || value.sizes->size() > 1 || (value.type != DataType::s64 && !value.constant))
+    refuse("{:?} is no list of int64", name);
+  if (value.constant) graph_.lists[name] = integers(index);
+  return name;
+}
+
+Type NodeReader::output_type(std::size_t index) const { return type_of_value(node_.outputs.at(index)); }
+
+Sizes NodeReader::output_sizes() const {
+  const std::optional<Sizes>& sizes = model_.values.at(node_.outputs.at(0)).sizes;
+  if (!sizes) refuse("the rank of its result is unknown");
+  return *sizes;
+}
 
 std::size_t NodeReader::choice(const std::string& name, const std::vector<std::string>& choices) {
   const std::string text = attribute(name, choices.front());
@@ -65,12 +107,14 @@ void NodeReader::require(const std::string& name, std::int64_t value) {
 
 /// No name in a model has a null character, as ONNX Runtime gives them as C strings.
 std::string NodeReader::new_name() const {
-  return fmt::format("{}{}{}", node_.outputs.at(0), '\0', graph_.ops.size() + graph_.constants.size());
+  return fmt::format("{}{}{}", node_.outputs.at(0), '\0',
+                     graph_.ops.size() + graph_.constants.size() + graph_.lists.size());
 }
 
-Term NodeReader::add(Op::Work work, const std::vector<Term>& inputs, Type type, Sizes sizes) {
+Term NodeReader::add(Op::Work work, const std::vector<Term>& inputs, Type type, Sizes sizes,
+                     std::vector<std::string> lists) {
   check_rank(sizes.size());
-  Op op{node_.name, std::move(work), {}, new_name(), type};
+  Op op{node_.name, std::move(work), {}, new_name(), type, {}, std::move(lists)};
   for (const Term& term : inputs) {
     if (term.type == Type::s32 && !op.is<Dequantize>()) refuse("{:?} is int32", term.name);
     op.inputs.push_back(term.name);
@@ -91,12 +135,24 @@ Term NodeReader::add_constant(Sizes sizes, const std::vector<float>& values) {
   return {name, Type::f32, std::move(sizes), true};
 }
 
-void NodeReader::finish() {
+std::set<std::size_t> NodeReader::finish() {
   for (const auto& [name, value] : node_.attributes) {
     if (!known_.contains(name)) refuse("the provider does not know its attribute {}", name);
   }
-  if (graph_.ops.back().type != output_type()) refuse("its result has an unexpected type");
-  graph_.ops.back().output = node_.outputs.front();
+  if (results_.empty()) results_.push_back(graph_.ops.back().output);
+  const auto is_used = [](const std::string& name) { return !name.empty(); };
+  if (std::ranges::count_if(node_.outputs, is_used) != std::ssize(results_) ||
+      !is_used(node_.outputs[results_.size() - 1]))
+    refuse("the provider does not give all its results");
+  for (std::size_t index = 0; index < results_.size(); ++index) {
+    for (Op& op : std::span(graph_.ops).subspan(first_op_)) {
+      std::ranges::replace(op.inputs, results_[index], node_.outputs[index]);
+      if (op.output != results_[index]) continue;
+      if (!op.is<Calculation>() && op.type != output_type(index)) refuse("its result has an unexpected type");
+      op.output = node_.outputs[index];
+    }
+  }
+  return producers_;
 }
 
 std::size_t axis_in(std::int64_t axis, std::int64_t rank) {

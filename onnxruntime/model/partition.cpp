@@ -11,6 +11,21 @@ const std::vector<std::size_t>& readers_of(const Model& model, std::size_t node)
   return model.values.at(model.nodes[node].outputs.front()).readers;
 }
 
+/// A subgraph is planned anew for each value of a list, so it calculates only from constants and its own tensors'
+/// sizes.
+void leave_foreign_lists(const Model& model, std::vector<Rejection>& reasons) {
+  for (std::size_t index = 0; index < reasons.size(); ++index) {
+    const Node& node = model.nodes[index];
+    if (reasons[index] || !model.gives_integers(node)) continue;
+    const auto is_foreign = [&](const std::string& name) {
+      if (name.empty()) return false;
+      const Value& value = model.values.at(name);
+      return value.producer ? reasons[*value.producer].has_value() : !value.constant && value.type == DataType::s64;
+    };
+    if (std::ranges::any_of(node.inputs, is_foreign)) reasons[index] = "it calculates int64 from a tensor on the CPU";
+  }
+}
+
 /// A node that stays keeps its quantizer and dequantizers. ONNX Runtime can then fuse them, and only codes are copied.
 void leave_quantizers(const Model& model, std::vector<Rejection>& reasons) {
   const auto stays = [&](std::size_t node) { return reasons[node].has_value(); };
@@ -51,6 +66,7 @@ Partition partition(const Model& model) {
   Partition result;
   for (const Node& node : model.nodes) result.reasons.push_back(reject(model, node));
   leave_quantizers(model, result.reasons);
+  leave_foreign_lists(model, result.reasons);
   const std::vector<int> stages = stages_of(model, result.reasons);
   std::map<int, std::vector<std::size_t>> by_stage;
   for (std::size_t index = 0; index < stages.size(); ++index) {

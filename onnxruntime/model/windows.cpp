@@ -59,6 +59,19 @@ AxisTaps whole_axis(std::int64_t size) {
   return Pooling{.slide = {.filter = size}, .rounds_up = false, .counts_pads = false}(size);
 }
 
+AxisTaps Border::operator()(std::int64_t size) const {
+  check_tap_count(double(front + size + back));
+  if (size <= (mode == Mode::reflect ? std::max(front, back) : 0))
+    refuse("an image of {} is too small for its pads", size);
+  AxisTaps result{.outputs = front + size + back, .taps = {}};
+  for (std::int64_t place = -front; place < size + back; ++place) {
+    const std::int64_t edge = std::clamp<std::int64_t>(place, 0, size - 1);
+    const std::int64_t outside = mode == Mode::constant ? -1 : mode == Mode::edge ? edge : 2 * edge - place;
+    result.taps.push_back({std::int32_t(place == edge ? place : outside), 1});
+  }
+  return result;
+}
+
 AxisTaps Resizing::operator()(std::int64_t size) const {
   check_tap_count(double(size));
   const auto inputs = float(size);

@@ -1,4 +1,4 @@
-// ONNX's rules for pooling and resizing, as the taps that each output reads.
+// ONNX's rules for pooling, padding and resizing, as the taps that each output reads.
 #pragma once
 
 #include "onnxruntime/model/ops.hpp"
@@ -16,6 +16,15 @@ struct Pooling {
 
 /// One output, which is the average of all.
 AxisTaps whole_axis(std::int64_t size);
+
+struct Border {
+  enum class Mode { constant, edge, reflect };
+
+  Mode mode;
+  std::int64_t front, back;
+
+  AxisTaps operator()(std::int64_t size) const;
+};
 
 struct Resizing {
   enum class Coordinates { half_pixel, pytorch_half_pixel, asymmetric, align_corners };

@@ -15,18 +15,22 @@ bool is_reachable(const OrtMemoryDevice* memory) {
   return is_on_gpu(memory) || Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU;
 }
 
+/// Returns when they have arrived. `gpu` is the memory of one side.
+void copy_bytes(void* to, const Ort::ConstValue& from, const OrtMemoryDevice* gpu, CUstream stream) {
+  if (from.GetTensorSizeInBytes() == 0) return;
+  const ContextScope scope(int(Ort::GetEpApi().MemoryDevice_GetDeviceId(gpu)));
+  driver().copy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from.GetTensorRawData()),
+                from.GetTensorSizeInBytes(), stream);
+  driver().synchronize(stream);
+}
+
 /// `queue` is that of another provider, if its tensors come this way.
 void copy_tensor(const OrtValue* from, OrtValue* to, OrtSyncStream* queue) {
-  const Ort::ConstValue source(from);
-  if (source.GetTensorSizeInBytes() == 0) return;
   const OrtEpApi& api = Ort::GetEpApi();
-  const OrtMemoryDevice* memory = api.Value_GetMemoryDevice(is_on_gpu(api.Value_GetMemoryDevice(from)) ? from : to);
-  const ContextScope scope(int(api.MemoryDevice_GetDeviceId(memory)));
+  const OrtMemoryDevice* gpu = api.Value_GetMemoryDevice(is_on_gpu(api.Value_GetMemoryDevice(from)) ? from : to);
   CUstream stream =
       queue == nullptr ? CU_STREAM_PER_THREAD : static_cast<CUstream>(Ort::GetApi().SyncStream_GetHandle(queue));
-  driver().copy(reinterpret_cast<CUdeviceptr>(Ort::UnownedValue(to).GetTensorMutableRawData()),
-                reinterpret_cast<CUdeviceptr>(source.GetTensorRawData()), source.GetTensorSizeInBytes(), stream);
-  driver().synchronize(stream);
+  copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), Ort::ConstValue(from), gpu, stream);
 }
 
 }  // namespace
@@ -81,6 +85,16 @@ const void* GpuInputs::address_of(const Ort::ConstValue& input) {
   driver().copy(reinterpret_cast<CUdeviceptr>(copy), reinterpret_cast<CUdeviceptr>(input.GetTensorRawData()), bytes,
                 CU_STREAM_PER_THREAD);
   return copy;
+}
+
+std::vector<std::int64_t> read_list(const Ort::ConstValue& list) {
+  std::vector<std::int64_t> numbers(list.GetTensorSizeInBytes() / sizeof(std::int64_t));
+  if (const OrtMemoryDevice* memory = Ort::GetEpApi().Value_GetMemoryDevice(list); is_on_gpu(memory)) {
+    copy_bytes(numbers.data(), list, memory, CU_STREAM_PER_THREAD);
+  } else {
+    std::copy_n(list.GetTensorData<std::int64_t>(), numbers.size(), numbers.begin());
+  }
+  return numbers;
 }
 
 OrtDataTransferImpl* data_transfer() {

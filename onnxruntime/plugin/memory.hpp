@@ -48,6 +48,9 @@ class GpuInputs {
   std::vector<Ort::MemoryAllocation> copies_;
 };
 
+/// The elements of an int64 tensor, wherever it is.
+std::vector<std::int64_t> read_list(const Ort::ConstValue& list);
+
 /// It has no state, so one serves all sessions.
 OrtDataTransferImpl* data_transfer();
 

@@ -54,6 +54,7 @@ class FusedNode : public OrtNodeComputeInfo {
     // With no size open, the first run need not wait for kernels.
     std::vector<Sizes> sizes;
     for (const std::string& name : model.inputs) {
+      if (model.values.at(name).type == DataType::s64) return;
       sizes.push_back(model.values.at(name).sizes.value());
       if (std::ranges::any_of(sizes.back(), [](std::int64_t size) { return size < 0; })) return;
     }
@@ -61,11 +62,15 @@ class FusedNode : public OrtNodeComputeInfo {
   }
 
  private:
+  [[nodiscard]] bool is_list(std::size_t input) const { return !subgraph_.graph().inputs[input].type; }
+
   void compute(const Ort::KernelContext& run) {
     std::vector<Ort::ConstValue> inputs;
     std::vector<Sizes> sizes(subgraph_.graph().inputs.size());
-    for (std::size_t index = 0; index < sizes.size(); ++index)
-      sizes[index] = inputs.emplace_back(run.GetInput(index)).GetTensorTypeAndShapeInfo().GetShape();
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+      const Ort::ConstValue input = inputs.emplace_back(run.GetInput(index));
+      sizes[index] = is_list(index) ? read_list(input) : input.GetTensorTypeAndShapeInfo().GetShape();
+    }
     const std::shared_ptr<const Instance> instance = subgraph_.instance_for(sizes);
     std::vector<Ort::UnownedValue> outputs;
     for (const Sizes& each : instance->program.output_sizes) outputs.push_back(run.GetOutput(outputs.size(), each));
@@ -73,7 +78,8 @@ class FusedNode : public OrtNodeComputeInfo {
     GpuInputs on_gpu(run, outputs.at(0).GetTensorMemoryInfo());
     std::vector<const void*> tensors;
     tensors.reserve(inputs.size() + outputs.size());
-    for (const Ort::ConstValue& input : inputs) tensors.push_back(on_gpu.address_of(input));
+    for (const Ort::ConstValue& input : inputs)
+      tensors.push_back(is_list(tensors.size()) ? nullptr : on_gpu.address_of(input));
     for (Ort::UnownedValue& output : outputs) tensors.push_back(output.GetTensorMutableRawData());
     subgraph_.run(instance, tensors);
   }

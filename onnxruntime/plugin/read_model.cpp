@@ -15,7 +15,7 @@ Value read_value(Ort::ConstValueInfo info) {
   const auto tensor = type.GetTensorTypeAndShapeInfo();
   value.type = DataType(tensor.GetElementType());
   if (tensor.HasShape()) value.sizes = tensor.GetShape();
-  if (!info.IsConstantInitializer() || element_bytes(value.type) == 0) return value;
+  if (!info.IsConstantInitializer() || element_bytes(value.type) == 0 || is_only_listed(value.type)) return value;
 
   Ort::ConstValue data;
   Ort::ThrowOnError(info.GetInitializer(data));
@@ -28,7 +28,7 @@ Value read_value(Ort::ConstValueInfo info) {
 template <class Kind>
 Attribute attribute_as(Ort::ConstOpAttr attribute) {
   Kind value{};
-  if constexpr (std::is_same_v<Kind, Sizes>) {
+  if constexpr (std::is_same_v<Kind, Sizes> || std::is_same_v<Kind, std::vector<float>>) {
     Ort::ThrowOnError(attribute.GetValueArray(value));
   } else {
     Ort::ThrowOnError(attribute.GetValue(value));
@@ -43,6 +43,7 @@ Attribute read_attribute(Ort::ConstOpAttr attribute) {
   if (type == ORT_OP_ATTR_INT) return attribute_as<std::int64_t>(attribute);
   if (type == ORT_OP_ATTR_INTS) return attribute_as<Sizes>(attribute);
   if (type == ORT_OP_ATTR_FLOAT) return attribute_as<float>(attribute);
+  if (type == ORT_OP_ATTR_FLOATS) return attribute_as<std::vector<float>>(attribute);
   return type == ORT_OP_ATTR_STRING ? attribute_as<std::string>(attribute) : Attribute();
 }
 

@@ -1,4 +1,4 @@
-// What the parts of the Python module share. They see only the library's public headers.
+// What the parts of the Python module share. They see only the library's public headers, and the provider's listing.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -65,6 +65,7 @@ inline auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
 void define_expression(nb::module_& module);
 void define_fusion(nb::module_& module);
+void define_onnx(nb::module_& module);
 void define_plan(nb::module_& module);
 void define_sparse_map(nb::module_& module, nb::class_<Context>& context);
 

@@ -65,6 +65,7 @@ void define_module(nb::module_& module) {
   module.attr("__version__") = TILEWRIGHT_VERSION;
   define_expression(module);
   define_fusion(module);
+  define_onnx(module);
   define_plan(module);
 
   nb::class_<Estimate>(module, "Estimate", "What a plan for a problem would be.")

@@ -13,6 +13,28 @@ from tilewright import to_json
 from tilewright.onnx import find_problems, load
 
 
+def make_lifelike(network, x):
+    """With fresh weights, activations die out or blow up, and the exporter merges the biases, which are all zero.
+
+    A batch norm with a small gain and a positive shift also keeps rounding errors from growing layer by layer.
+    """
+    with torch.device("cpu"), torch.no_grad():
+        for name, parameter in network.named_parameters():
+            if name.endswith("bias"):
+                parameter.normal_(0, 0.1)
+            elif name.endswith("layer_scale"):
+                parameter.uniform_(0.1, 0.3)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1
+                module.weight.uniform_(0.4, 0.6)
+                module.bias.uniform_(0.3, 0.6)
+            elif isinstance(module, torch.nn.LayerNorm):
+                module.weight.uniform_(0.8, 1.2)
+        network.train()(torch.tensor(x))
+    return network
+
+
 def export(module, shape, path, dynamo=False, opset=None):
     """The older exporter leaves the batch open."""
     options = {"verbose": False} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
@@ -29,7 +51,7 @@ def workload(path, **dims):
     return [json.loads(to_json(problem)) for _, problem in findings.problems], [why for _, why in findings.left_out]
 
 
-def quantize(path, image, form, activations="QUInt8"):
+def quantize(path, image, form, activations="QUInt8", per_channel=True):
     class Reader(quantization.CalibrationDataReader):
         samples = iter([{"x": image}])
 
@@ -38,7 +60,7 @@ def quantize(path, image, form, activations="QUInt8"):
 
     result = path.with_suffix(f".{form}.onnx")
     options = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType[activations]}
-    quantization.quantize_static(path, result, Reader(), per_channel=True, **options)
+    quantization.quantize_static(path, result, Reader(), per_channel=per_channel, **options)
     return result
 
 

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import tilewright.torch as tw
-from onnx_models import export, model_of, quantize, run
+from onnx_models import export, make_lifelike, model_of, quantize, run
 from support import IS_THOROUGH, assert_equal
 
 
@@ -97,11 +97,7 @@ def test_every_convolution_of_a_quantized_network_agrees(name, layers, device, t
     shape = (2, 3, 224, 224) if device.type == "cuda" else (2, 3, 64, 64)
     image = numpy.random.default_rng(2).standard_normal(shape, "float32")
     with torch.device("cpu"):
-        network = torchvision.models.get_model(name)
-        for module in network.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1
-        network(torch.tensor(image))  # Random weights need these statistics to keep the activations in range.
+        network = make_lifelike(torchvision.models.get_model(name), image)
     model = onnx.load(quantize(export(network, shape, tmp_path / "float.onnx"), image, "QOperator"))
 
     nodes = [node for node in model.graph.node if node.op_type == "QLinearConv"]

@@ -20,38 +20,16 @@ from onnx.backend.test.case import node as node_tests
 from torch import nn
 
 from onnx_models import export, model_of, node, quantize, run
+from provider_sessions import cpu_ops, plugin, session_of
 from support import IS_THOROUGH
-
-plugin = pytest.importorskip("onnxruntime_ep_tilewright", reason="needs -DTILEWRIGHT_BUILD_PROVIDER=ON")
 
 ROOT, BUILD = Path(__file__).parents[2], Path(plugin.__file__).parents[2]
 thorough = pytest.mark.skipif(not IS_THOROUGH, reason="needs TILEWRIGHT_THOROUGH=1")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def registered():
-    onnxruntime.register_execution_provider_library("tested", plugin.get_library_path())
-
-
 @pytest.fixture
 def dice():
     return numpy.random.default_rng(0)
-
-
-def session_of(model, log_level=3, optimized=True, **provider_options):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = log_level
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    gpus = [each for each in onnxruntime.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
-    options.add_provider_for_devices(gpus[:1], {name: str(value) for name, value in provider_options.items()})
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
-
-
-def cpu_ops(session):
-    pieces = [each for each in session.get_provider_graph_assignment_info() if each.ep_name != plugin.get_ep_name()]
-    return sorted(member.op_type for each in pieces for member in each.get_nodes())
 
 
 def assert_agrees(session, model, inputs, atol, optimized=False):
@@ -83,16 +61,11 @@ def floats(dice, *shape):
 # ONNX's node tests
 
 # In these modules' cases, every input is given at run time. In the others', all but the first are constants.
-OF_TENSORS = "abs add concat div exp gelu hardsigmoid hardswish identity leakyrelu matmul max min mul neg prelu relu"
-OF_TENSORS += " sigmoid sub sum tanh"
-WITH_CONSTANTS = (
-    "averagepool batch_normalization cast clip conv dequantizelinear flatten gemm globalaveragepool globalmaxpool"
-)
-WITH_CONSTANTS += (
-    " maxpool qlinearconv qlinearmatmul quantizelinear reducemean reshape resize squeeze transpose unsqueeze"
-)
-# Their cases reduce other axes than the pixels.
-NONE_TAKEN = {"reducemean"}
+OF_TENSORS = """abs add concat depthtospace div dynamicquantizelinear elu erf exp gelu hardsigmoid hardswish identity
+leakyrelu matmul max min mul neg prelu relu reshape shape sigmoid softmax split sqrt sub sum swish tanh"""
+WITH_CONSTANTS = """averagepool batch_normalization cast clip conv convtranspose dequantizelinear flatten gemm
+globalaveragepool globalmaxpool maxpool qlinearconv qlinearmatmul quantizelinear reducemax reducemean reducesum resize
+slice squeeze transpose unsqueeze"""
 
 
 def node_cases(module):
@@ -118,7 +91,7 @@ def as_array(value):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("module", f"{OF_TENSORS} {WITH_CONSTANTS}".split())
 def test_onnxs_node_tests_pass_or_are_left_alone(module):
-    if module in ("cast", "dequantizelinear", "quantizelinear", "resize"):
+    if module in ("cast", "depthtospace", "dequantizelinear", "quantizelinear", "resize"):
         pytest.importorskip("onnx", minversion="1.24")  # Earlier cases do not load, or expect another align_corners.
     taken = 0
     for case in node_cases(module):
@@ -133,12 +106,12 @@ def test_onnxs_node_tests_pass_or_are_left_alone(module):
         model.opset_import[0].version = min(model.opset_import[0].version, 24)
         if not loads_on_cpu(model) or cpu_ops(session := session_of(model, optimized=False)):
             continue
-        (actual,) = session.run(None, inputs)
-        numpy.testing.assert_allclose(actual, as_array(expected[0]), case.rtol, 1e-5, err_msg=case.name, strict=True)
+        for actual, wanted in zip(session.run(None, inputs), expected, strict=True):
+            numpy.testing.assert_allclose(actual, as_array(wanted), case.rtol, 1e-5, err_msg=case.name, strict=True)
         taken += 1
         if not IS_THOROUGH and module not in ("averagepool", "maxpool", "resize"):
             break
-    assert (taken == 0) == (module in NONE_TAKEN)
+    assert taken > 0
 
 
 # Quantized layers
@@ -201,10 +174,62 @@ def test_a_quantized_activation_is_a_table_in_its_layer(dice, tmp_path):
     assert recorded(tmp_path / "problems.json")[0]["epilogue"].startswith("lookup(")
 
 
-def test_weights_that_are_not_symmetric_are_multiplied_in_floats(dice, tmp_path):
-    constants = layer_numbers(dice, "uint8") | {"zw": codes(dice, "int8", 16) // 8}
-    check(QDQ_CONV, {"x": codes(dice, "uint8", 2, 16, 6, 5)}, constants, atol=1, record=tmp_path / "problems.json")
-    assert recorded(tmp_path / "problems.json")[0]["type"] == "f32"
+@pytest.mark.parametrize(("groups", "type"), [(1, "u8"), (16, "f32")])
+def test_weights_that_are_not_symmetric_stay_integers_without_groups(dice, groups, type, tmp_path):
+    constants = layer_numbers(dice, "uint8", (16, 16 // groups, 3, 3))
+    constants |= {"w": codes(dice, "uint8", *constants["w"].shape), "zw": codes(dice, "uint8", 16) // 4 + 96}
+    layer = node("QLinearConv", "x sx zx w sw zw sm zm bias", pads=[1, 1, 1, 1], group=groups)
+    check([layer], {"x": codes(dice, "uint8", 2, 16, 6, 5)}, constants, atol=1, record=tmp_path / "problems.json")
+    assert {each["type"] for each in recorded(tmp_path / "problems.json")} == {type}
+
+
+@pytest.mark.parametrize(
+    ("size", "window"),
+    [
+        ((2, 2), {"strides": [2, 2]}),
+        pytest.param((3, 4), {"strides": [2, 3], "pads": [1, 0, 1, 2], "output_padding": [1, 0]}, marks=thorough),
+    ],
+)
+def test_a_transposed_convolution_stays_in_integers(dice, size, window, tmp_path):
+    nodes = [*QDQ_CONV]
+    nodes[1] = node("DequantizeLinear", "w sw zw", "weights", axis=1)
+    nodes[3] = node("ConvTranspose", "image weights shift", "sums", **window)
+    constants = layer_numbers(dice, "uint8", (16, 16, *size))
+    check(nodes, {"x": codes(dice, "uint8", 2, 16, 6, 5)}, constants, atol=1, record=tmp_path / "problems.json")
+    (problem,) = recorded(tmp_path / "problems.json")
+    assert (problem["type"], problem.get("out")) == ("u8", None)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "x", "w"),
+    [("MatMulInteger", "int8", (2, 5, 24), (2, 24, 7)), ("ConvInteger", "uint8", (2, 16, 6, 5), (8, 16, 3, 1))],
+)
+def test_sums_of_codes_are_exact(dice, op, dtype, x, w):
+    constants = {"w": codes(dice, dtype, *w), "middle": numpy.array(128 * (dtype == "uint8"), dtype)}
+    check([node(op, "x w - middle")], {"x": codes(dice, dtype, *x)}, constants)
+
+
+def test_a_dynamically_quantized_product_stays_in_integers(dice, tmp_path):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "codes scale zero"),
+        node("MatMulInteger", "codes w zero", "sums"),
+        node("Cast", "sums", "floats", to=onnx.TensorProto.FLOAT),
+        node("Mul", "floats scale"),
+    ]
+    inputs, constants = {"x": floats(dice, 2, 5, 32)}, {"w": codes(dice, "int8", 32, 16) // 2}
+    for each in (nodes, [node("ms.DynamicQuantizeMatMul", "x w one")]):
+        check(each, inputs, constants | {"one": numpy.float32(1)}, atol=1e-3, record=tmp_path / "problems.json")
+    assert {each["type"] for each in recorded(tmp_path / "problems.json")} == {"u8"}
+
+
+def test_onnx_runtimes_fused_nodes_agree(dice):
+    nodes = [
+        node("ms.FusedConv", "x w bias x", "image", activation="Clip", activation_params=[-1.0, 2.0]),
+        node("ms.FusedMatMul", "image x", "product", transB=1, alpha=0.5),
+        node("ms.BiasGelu", "product bias", "active"),
+        node("ms.QuickGelu", "active"),
+    ]
+    check(nodes, {"x": floats(dice, 2, 4, 4, 8)}, {"w": floats(dice, 4, 4, 1, 1), "bias": floats(dice, 4)}, atol=1e-5)
 
 
 # Glue
@@ -225,12 +250,15 @@ def test_weights_that_are_not_symmetric_are_multiplied_in_floats(dice, tmp_path)
         (node("ms.QLinearLeakyRelu", "x sx zx sy zy", alpha=0.1), 1),
         (node("MaxPool", "x", kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1), 0),
         (node("Resize", "x - factors", mode="nearest"), 0),
+        (node("Pad", "x border zx"), 0),
+        (node("ms.QLinearSoftmax", "x sx zx unit zy", axis=1, opset=13), 1),
     ],
     ids=lambda each: getattr(each, "op_type", ""),
 )
 def test_glue_on_codes_agrees(dice, glue, atol):
     inputs = {"x": codes(dice, "uint8", 2, 16, 12, 7), "gate": codes(dice, "uint8", 2, 16, 1, 1)}
     constants = layer_numbers(dice, "uint8") | {"unit": numpy.float32(0.004), "factors": numpy.float32([1, 1, 2, 1.5])}
+    constants["border"] = [0, 0, 1, 0, 0, 0, 2, 3]
     check([glue], inputs, constants, atol)
 
 
@@ -246,6 +274,51 @@ def test_views_keep_their_meaning_between_layouts(dice):
     ]
     constants = {"groups": [0, 2, 3, 4, -1], "image": [0, 6, 4, 3], "pixels": [-1, -2]}
     check(nodes, {"x": floats(dice, 2, 6, 5, 4)}, constants, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
+def test_images_are_padded(dice, mode):
+    """ONNX's own cases pad int32, or with a number."""
+    check([node("Pad", "x pads", mode=mode)], {"x": floats(dice, 2, 4, 3, 5)}, {"pads": [0, 0, 2, 0, 0, 0, 1, 4]})
+
+
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_a_layer_norm_agrees_in_any_layout(dice, axis):
+    """ONNX's own cases also want the mean and the deviation."""
+    nodes = [node("Transpose", "x", "rows", perm=[0, 2, 1]), node("LayerNormalization", "rows gain shift", axis=axis)]
+    constants = {name: floats(dice, *(2, 5, 40)[axis:]) for name in ("gain", "shift")}
+    check(nodes, {"x": floats(dice, 2, 40, 5) + 10}, constants, atol=1e-4)
+
+
+def test_shapes_that_a_model_computes_need_no_cpu(dice):
+    nodes = [
+        node("Shape", "x", "sizes"),
+        node("Gather", "sizes one", "channels"),
+        node("Div", "channels two", "half"),
+        node("Slice", "x half channels one", "back"),
+        node("Split", "back", "a b", axis=3, num_outputs=2),
+        node("Pow", "a square", "squares"),
+        node("Sub", "squares b", "difference"),
+        node("Gather", "difference last", "row", axis=2),
+        node("Concat", "half open", "shape", axis=0),
+        node("Reshape", "row shape"),
+    ]
+    constants = {"one": [1], "two": [2], "open": [-1], "last": -1, "square": numpy.float32(2)}
+    model = model_of(nodes, {"x": ["batch", "channels", 3, 4]}, constants)
+    session = session_of(model, optimized=False)
+    assert cpu_ops(session) == []
+    for shape in [(2, 6, 3, 4), (1, 3, 3, 4)]:
+        assert_agrees(session, model, {"x": floats(dice, *shape)}, atol=1e-6)
+
+
+def test_a_shape_may_pass_through_the_cpu(dice):
+    nodes = [
+        node("Shape", "x", "sizes"),
+        node("Max", "sizes least", "shape"),
+        node("Relu", "z", "positive"),
+        node("Reshape", "positive shape"),
+    ]
+    check(nodes, {"x": floats(dice, 2, 3), "z": floats(dice, 9)}, {"least": [3]}, left=["Max"])
 
 
 # Networks
@@ -305,14 +378,14 @@ def test_a_node_that_it_cannot_run_stays_and_the_log_says_why(dice, capfd):
         node("Add", "x x", "twice"),
         node("QuantizeLinear", "twice scale", "codes"),
         node("DequantizeLinear", "codes scale", "rounded"),
-        node("Softmax", "rounded", "shares"),
+        node("Softsign", "rounded", "shares"),
         node("MaxPool", "shares", "pooled", kernel_shape=[2, 1], dilations=[2, 1], pads=[1, 0, 1, 0]),
         node("Add", "pooled twice"),
     ]
-    left = ["DequantizeLinear", "Softmax", "MaxPool"]
+    left = ["DequantizeLinear", "Softsign", "MaxPool"]
     check(nodes, {"x": floats(dice, 1, 2, 4, 4)}, {"scale": numpy.float32(0.1)}, atol=1e-6, left=left, log_level=1)
     log = capfd.readouterr().err
-    assert 'Tilewright leaves Softmax "shares": the provider has no such op' in log
+    assert 'Tilewright leaves Softsign "shares": the provider has no such op' in log
     assert 'Tilewright leaves MaxPool "pooled": its window is dilated' in log
 
 
@@ -387,7 +460,7 @@ ort.InferenceSession({str(tmp_path / "model.onnx")!r}, options, enable_fallback=
 
 
 def test_the_benchmark_prints_its_fields(monkeypatch, capsys, tmp_path):
-    model = model_of([node("Add", "x x", "twice"), node("Softmax", "twice")], {"x": ["batch", "width"]})
+    model = model_of([node("Add", "x x", "twice"), node("Softsign", "twice")], {"x": ["batch", "width"]})
     onnx.save(model, tmp_path / "small.onnx")
     arguments = [str(tmp_path / "small.onnx"), "--batch", "1,3", "--dim", "width=4", "--runs", "2"]
     monkeypatch.setattr(sys, "argv", ["bench", *arguments])

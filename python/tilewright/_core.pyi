@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, overload
 
 from tilewright.problems import Conv2d, Gemm, Problem, Sizes, Type, WeightLayout
@@ -229,6 +229,12 @@ def tune(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> TuneResult: ...
 def erf(x: Expression) -> Expression: ...
+def list_onnx(
+    nodes: Sequence[tuple[str, str, int, list[str], list[str], dict[str, Any], str | None]],
+    values: Mapping[str, tuple[int, list[int] | None, bytes | None]],
+    outputs: Sequence[str],
+    fuse: bool,
+) -> tuple[list[tuple[str, Gemm | Conv2d]], list[str | None]]: ...
 def fuse(
     layer: Problem, nodes: Sequence[tuple[str, Expression, Type | None, int | None]], fold_columns: bool
 ) -> tuple[int, Problem, list[list[tuple[str, str]]]]: ...

@@ -13,6 +13,7 @@ float fminf(float a, float b);
 int ilogbf(float value);
 float ldexpf(float value, int exponent);
 float rintf(float value);
+float sqrtf(float value);
 double erfc(double value);
 double exp(double value);
 double fabs(double value);

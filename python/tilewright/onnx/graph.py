@@ -1,15 +1,15 @@
-"""Reads a model, and brings it into one form: standard ops where there are any, and every shape known."""
+"""Reads a model, and brings it into the form that the execution provider meets, with every shape known."""
 
-import math
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
 
 import onnx_ir as ir
+import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
-from onnxscript.rewriter import pattern
 
 from tilewright.onnx.nodes import is_op
 from tilewright.onnx.shapes import infer_shapes, is_standard
@@ -25,16 +25,38 @@ def load(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) ->
         model = ir.load(path, format="protobuf")
         if not model.graph.outputs:
             raise DecodeError("it has no outputs")
+        model = _optimized(path, model)
         optimizer.inline(model)
         passes.RemoveInitializersFromInputsPass()(model)
         _fix_dimensions(model.graph, dims or {})
         infer_shapes(model)
-        _ACTIVATIONS.apply_to_model(model)
         optimizer.remove_unused_nodes(model)
     # onnx_ir and onnxscript raise the last two for an invalid node.
     except (DecodeError, RuntimeError, TypeError) as error:
         raise ValueError(f"{os.fspath(path)} is not an ONNX model: {error}") from error
     return model
+
+
+def _optimized(path: str | os.PathLike[str], model: ir.Model) -> ir.Model:
+    """After the rewrites that ONNX Runtime makes before it asks a provider, such as folding a batch norm."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    try:
+        if any(each.dtype == ir.DataType.FLOAT16 for each in (*model.graph.inputs, *model.graph.initializers.values())):
+            raise ValueError("on a CPU it would widen float16")
+        with tempfile.TemporaryDirectory() as folder:
+            options.optimized_model_filepath = saved = str(Path(folder) / "optimized.onnx")
+            onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+            result = ir.load(saved, format="protobuf")
+        # Weights that the model keeps in other files stay where they are.
+        ir.external_data.set_base_dir(result.graph, Path(path).parent)
+        return result
+    except Exception as error:  # ONNX Runtime's errors have no narrower base.
+        model.meta["notes"] = [
+            f"ONNX Runtime has not rewritten the model, so the provider's epilogues may differ: {error}"
+        ]
+        return model
 
 
 def _open_dimensions(graph: ir.Graph) -> Iterator[tuple[ir.Value, int, str]]:
@@ -63,28 +85,3 @@ def _fix_dimensions(graph: ir.Graph, dims: Mapping[str, int]) -> None:
                 value.shape = None
             else:
                 value.shape = ir.Shape([sizes.get(str(size), size) for size in value.shape])
-
-
-def _near(number: float) -> Any:
-    """A constant, which may have been rounded to f16 or bf16."""
-    return pattern.Constant(number, rel_tol=1e-3)
-
-
-def _one_plus_erf(op: Any, x: Any) -> Any:
-    return op.Erf(op.Div(x, _near(math.sqrt(2)))) + 1.0
-
-
-def _gelu(op: Any, x: Any) -> Any:
-    return op.Gelu(x)
-
-
-# Exporters spell these activations out: always for SiLU, and before opset 20 for GELU.
-_ACTIVATIONS = pattern.RewriteRuleSet(
-    [
-        pattern.RewriteRule(lambda op, x: x * op.Sigmoid(x), lambda op, x: op.Swish(x)),
-        pattern.RewriteRule(lambda op, x: (x * _one_plus_erf(op, x)) * 0.5, _gelu),
-        pattern.RewriteRule(lambda op, x: (x * 0.5) * _one_plus_erf(op, x), _gelu),
-        pattern.RewriteRule(lambda op, x: x * (_one_plus_erf(op, x) * 0.5), _gelu),
-    ],
-    commute=True,
-)

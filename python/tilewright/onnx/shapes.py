@@ -1,19 +1,20 @@
 """Gives every value its shape, in one walk over the graph.
 
-onnxscript infers the shapes of standard ops, and folds those that the graph computes. On its way, fused ops are taken
-apart, and ONNX Runtime is asked about the rest of its own ops.
+onnxscript infers the shapes of standard ops, and folds those that the graph computes. ONNX Runtime is asked about
+its own ops.
 """
 
 from typing import Any
 
 import onnx
 import onnx_ir as ir
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as native
 from onnxscript.optimizer import constant_folding
 
-from tilewright.onnx import fused
 from tilewright.onnx.nodes import MICROSOFT, NO_SHAPE, has_shape, is_op
 
-_ONNX_RUNTIME_DOMAINS = ("", MICROSOFT, fused.NCHWC, fused.NHWC)
+_ONNX_RUNTIME_DOMAINS = ("", MICROSOFT, "com.microsoft.nchwc", "com.ms.internal.nhwc")
 # Constants that decide a shape are no larger than this.
 _MOST_SHAPE_ELEMENTS = 64
 
@@ -41,19 +42,12 @@ def _may_fold(node: ir.Node) -> bool | None:
 
 class _Walk(constant_folding.FoldConstantsPass):
     def process_node(self, node: ir.Node, is_function: bool) -> Any:
-        if fused.take_apart(node):
-            return None  # Its parts come next.
-        if fused.PART in node.meta and is_standard(node):
-            _infer_by_onnx(node)
-            return None
         if not is_standard(node) and node.domain in _ONNX_RUNTIME_DOMAINS:
             _infer_by_onnx_runtime(node)
-            for part in fused.expose_projection(node):
-                _infer_by_onnx(part)
         return super().process_node(node, is_function)
 
 
-def _alone(node: ir.Node, opset: int) -> Any:
+def _alone(node: ir.Node) -> Any:
     """A ModelProto of that one node, without its weights. Its outputs are named by their positions."""
 
     def stand_in(index: int, value: ir.Value) -> ir.Value:
@@ -69,31 +63,20 @@ def _alone(node: ir.Node, opset: int) -> Any:
         [each for each in outputs if each.name],
         nodes=[ir.node(node.op_type, inputs, node.attributes, domain=node.domain, outputs=outputs)],
         initializers=[each for each in inputs if each and each.const_value is not None],
-        opset_imports={node.domain: node.graph.opset_imports.get(node.domain, 1) if node.graph else 1, "": opset},
+        opset_imports={node.domain: node.graph.opset_imports.get(node.domain, 1) if node.graph else 1, "": 21},
         name="alone",
     )
     return ir.to_proto(ir.Model(graph, ir_version=10))
-
-
-def _infer_by_onnx(part: ir.Node) -> None:
-    """A part may need a later opset than its model has."""
-    model = onnx.shape_inference.infer_shapes(_alone(part, part.version or onnx.defs.onnx_opset_version()))
-    for value, inferred in zip(part.outputs, ir.from_proto(model).graph.outputs, strict=False):
-        _adopt(value, inferred.dtype, inferred.shape)
 
 
 def _infer_by_onnx_runtime(node: ir.Node) -> None:
     if not all(has_shape(each) for each in node.inputs if each):
         return
     try:
-        # Users have it under several package names, and most models do not need it, so it is no dependency.
-        import onnxruntime
-        from onnxruntime.capi import onnxruntime_pybind11_state as native
-
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # Unlike the public class, this only loads the model. So an op needs no kernel on this machine.
-        session = native.InferenceSession(options, _alone(node, opset=21).SerializeToString(), False, False)
+        session = native.InferenceSession(options, _alone(node).SerializeToString(), False, False)
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
         node.meta[NO_SHAPE] = str(error).strip()
         return
