@@ -5,6 +5,7 @@ target_sources(tilewright_onnx PRIVATE
   lowering/layers.cpp
   lowering/listing.cpp
   lowering/lowering.cpp
+  lowering/pixel_pairs.cpp
   lowering/program.cpp
   lowering/quantized_layers.cpp
   lowering/tensor.cpp
@@ -64,4 +65,6 @@ install(TARGETS onnxruntime_ep_tilewright DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 # Outside a wheel, PYTHONPATH=build/python gives the package.
 set(package "${PROJECT_BINARY_DIR}/python/onnxruntime_ep_tilewright")
 set_target_properties(onnxruntime_ep_tilewright PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
-configure_file(onnxruntime_ep_tilewright/__init__.py "${package}/__init__.py" COPYONLY)
+foreach(name __init__.py _nvrtc.py)
+  configure_file(onnxruntime_ep_tilewright/${name} "${package}/${name}" COPYONLY)
+endforeach()

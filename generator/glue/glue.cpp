@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <functional>
 
@@ -14,6 +15,7 @@ namespace tilewright {
 namespace {
 
 constexpr i64 max_glue_elements = INT32_MAX;
+constexpr int most_taps_at_once = 9;
 
 /// A size, and the stride of each of the kernel's tensors along it.
 struct GlueAxis {
@@ -39,6 +41,7 @@ EpilogueProblem as_epilogue(const Expression& epilogue, Type out) {
 
 void check_taps(const char* name, const std::vector<WindowTap>& taps, i64 outputs, i64 inputs) {
   check_range("input_size", {inputs}, 0, max_glue_elements);
+  check_range("the taps along an axis", {std::ssize(taps)}, 0, max_glue_elements);
   if (outputs == 0) return;
   if (taps.empty() || i64(taps.size()) % outputs != 0)
     refuse("the window's {} taps cannot serve {} {} alike", taps.size(), outputs, name);
@@ -154,7 +157,14 @@ int access_bytes_of(int number, const StridedTensor& tensor, const std::vector<G
   return power_of_two_in(starts * bytes_of(tensor.type), vector_bytes);
 }
 
-Kernel glue_kernel(const Glue& glue, const GlueTensors& tensors, const std::vector<GlueAxis>& axes, int run) {
+/// There are few choices, so that windows share kernels.
+int taps_at_once(const GlueParameters& parameters, int run_bytes) {
+  const i64 taps = ceil_div(i64{parameters.rows.count} * parameters.cols.count, i64{parameters.parts});
+  return std::min(taps <= 1 ? 1 : taps <= 4 ? 4 : most_taps_at_once, most_taps_at_once * vector_bytes / run_bytes);
+}
+
+Kernel glue_kernel(const Glue& glue, const GlueTensors& tensors, const std::vector<GlueAxis>& axes, int run,
+                   const GlueParameters& parameters) {
   std::array<int, glue_tensors> access_bytes{};
   for (const auto& [number, tensor] : tensors) access_bytes.at(number) = access_bytes_of(number, tensor, axes, run);
   return write_kernel(
@@ -165,6 +175,7 @@ Kernel glue_kernel(const Glue& glue, const GlueTensors& tensors, const std::vect
                      constant("windowed", glue.window.has_value()),
                      constant("takes_max", glue.window && glue.window->takes_max),
                      constant("takes_root", glue.window && glue.window->takes_root),
+                     constant("taps_at_once", taps_at_once(parameters, run * bytes_of(glue.input.type))),
                      fmt::format("int access_bytes[] = {{{}}}", fmt::join(access_bytes, ", "))},
        .definitions = formula_definition(as_epilogue(glue.epilogue, glue.output.type)),
        .launch_bounds = fmt::format("{}, 2", glue_threads),  // Left to itself, ptxas spills to fit more blocks.
@@ -175,7 +186,6 @@ Kernel glue_kernel(const Glue& glue, const GlueTensors& tensors, const std::vect
 /// The taps then lead to the input's pixels, in place of its strides.
 void add_window(GlueParameters& parameters, const Glue& glue) {
   constexpr u64 enough_threads = 1 << 16;
-  constexpr u64 fewest_taps = 4;  // For one thread.
   const ImageWindow& window = *glue.window;
   u32(&strides)[max_glue_axes] = parameters.strides[glue_input];
   parameters.cols = {0, u32(window.cols.size() / glue.sizes[2]), std::exchange(strides[1], 0)};
@@ -185,8 +195,15 @@ void add_window(GlueParameters& parameters, const Glue& glue) {
   const u64 taps = u64{parameters.rows.count} * parameters.cols.count;
   check_range("the taps of a window", {i64(taps)}, 1, max_glue_elements);
   u32& parts = parameters.parts;
-  while (parts < glue_threads && u64{parameters.runs} * parts < enough_threads && taps >= 2 * fewest_taps * parts)
-    parts *= 2;
+  // Neighbouring threads read neighbouring memory: that of other runs, or along a row that of one window.
+  const bool reads_rows = parameters.cols.stride == 1;
+  const auto lacks_threads = [&] {
+    return u64{parameters.runs} * parts < enough_threads || (reads_rows && parts < 32);
+  };
+  while (parts < glue_threads && lacks_threads() && taps > u64{most_taps_at_once} * parts) parts *= 2;
+  parameters.block_runs = glue_threads / parts;
+  parameters.part_shift = reads_rows ? 0 : std::countr_zero(parameters.block_runs);
+  parameters.run_shift = reads_rows ? std::countr_zero(parts) : 0;
 }
 
 GlueParameters glue_parameters(const Glue& glue, const std::vector<GlueAxis>& axes, int run) {
@@ -248,9 +265,14 @@ Recipe glue_recipe(const Glue& glue) {
   const std::vector<GlueAxis> stated = stated_axes(glue, tensors);
   const std::vector<GlueAxis> fewest = fewest_axes(stated);
   const std::vector<GlueAxis>& axes = glue.window ? stated : fewest;
-  const int run = run_of(axes.front(), glue.output.type);
-  const GlueParameters parameters = glue_parameters(glue, axes, run);
-  recipe.launches.push_back({.kernel = glue_kernel(glue, tensors, axes, run),
+  int run = run_of(axes.front(), glue.output.type);
+  GlueParameters parameters = glue_parameters(glue, axes, run);
+  // Where most of the GPU would be idle, more threads take shorter runs.
+  if (constexpr u64 few_threads = 1 << 14; run > 4 && u64{parameters.runs} * parameters.parts < few_threads) {
+    run = 4;
+    parameters = glue_parameters(glue, axes, run);
+  }
+  recipe.launches.push_back({.kernel = glue_kernel(glue, tensors, axes, run, parameters),
                              .blocks = ceil_div(parameters.runs, glue_threads / parameters.parts),
                              .threads = glue_threads,
                              .shared_bytes = parameters.parts > 1 ? glue_threads * run * int(sizeof(float)) : 0,

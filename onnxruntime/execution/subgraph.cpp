@@ -73,7 +73,7 @@ Buffer Subgraph::uploaded(const Constant& constant) {
 }
 
 PackedWeights Subgraph::packed_weights(const Plan& plan, const LayerWork& layer, const Constant& weights) {
-  const auto key = std::pair(layer.name, std::get<Conv2d>(plan.problem()).out);
+  const auto key = std::tuple(layer.name, std::get<Conv2d>(plan.problem()).out, hash_of(weights.bytes));
   if (!packed_.contains(key)) {
     const Buffer from = upload_to_gpu(weights.bytes.data(), weights.bytes.size(), context_.device());
     const Buffer to = allocate_on_gpu(plan.packed_weights_bytes());

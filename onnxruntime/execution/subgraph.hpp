@@ -62,7 +62,8 @@ class Subgraph {
 
   std::mutex planning_;                      // Guards these two. Runs of known sizes go on meanwhile.
   std::map<std::string, Buffer> constants_;  // By a hash of their bytes.
-  std::map<std::pair<std::string, std::optional<Type>>, Packed> packed_;  // By the layer's name and output type.
+  /// By the layer's name, its output type, and a hash of its weights, which can depend on the sizes.
+  std::map<std::tuple<std::string, std::optional<Type>, std::string>, Packed> packed_;
 
   std::mutex mutex_;  // Guards the rest.
   std::map<std::vector<Sizes>, std::shared_ptr<const Instance>> instances_;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "onnxruntime/lowering/pixel_pairs.hpp"
 #include "templates/spec/base.cuh"
 
 namespace tilewright::onnx {
@@ -137,6 +138,8 @@ Tensor Builder::without_offset(const Tensor& tensor) {
 
 Program Builder::finish(std::vector<Sizes> output_sizes) && {
   program_.output_sizes = std::move(output_sizes);
+  drop_unread_steps(program_);
+  pair_pixels(program_);
   place_scratch(program_);
   return std::move(program_);
 }

@@ -34,6 +34,16 @@ Sizes stack_of(Sizes stack, std::int64_t rows, std::int64_t cols) {
 
 }  // namespace
 
+OperandRule Layer::operand_rule(Builder& builder) const {
+  return [this, &builder](Tensor& tensor) -> std::optional<Operation> {
+    if (count_of(tensor.sizes) == 1) return Operation::scalar;
+    if (has_one_for_each_channel(tensor)) return Operation::col;
+    if (tensor.sizes != sizes) return std::nullopt;
+    tensor = builder.as_dense(tensor, order);
+    return Operation::full;
+  };
+}
+
 Layer convolution_layer(const Convolution& work, Type type, const Sizes& x, const Sizes& weights) {
   const bool has_rows = x.size() == 4;
   const std::int64_t height = has_rows ? x[2] : 1;
@@ -76,15 +86,9 @@ Layer product_layer(Builder& builder, Tensor& a, Tensor& b) {
 
 void add_layer(Lowering& lowering, const Layer& layer, const Fusion& fusion, std::span<const Op* const> ops,
                const Tensor& input, LayerWork work) {
+  for (const Op* op : ops) work.nodes.push_back(op->node);
   work.problem = canonical(final_form(fusion.problem, layer));
   lowering.builder().add_layer(std::move(work), input, lowering.finish(ops, layer.sizes, layer.order), fusion.operands);
-}
-
-void add_fused_layer(Lowering& lowering, const Op& op, const Layer& layer, const Expression& formula,
-                     const Tensor& input, LayerWork work) {
-  const Chain chain = lowering.chain_from(op, formula, layer.sizes, layer);
-  const Fusion fusion = fuse(layer.problem, chain.nodes, {.fold_columns = false});
-  add_layer(lowering, layer, fusion, std::span(chain.ops).first(fusion.nodes), input, std::move(work));
 }
 
 void check_bias(const Tensor& bias, const Layer& layer) {
@@ -102,8 +106,8 @@ void lower_in_floats(Lowering& lowering, const Op& op) {
   };
   Tensor input = floats_at(0);
   Tensor weights = floats_at(1);
-  const Layer layer = convolution != nullptr ? convolution_layer(*convolution, op.type, input.sizes, weights.sizes)
-                                             : product_layer(builder, input, weights);
+  Layer layer = convolution != nullptr ? convolution_layer(*convolution, op.type, input.sizes, weights.sizes)
+                                       : product_layer(builder, input, weights);
   if (convolution != nullptr) input = builder.as_dense(input, layer.order);
   if (convolution != nullptr && builder.is_constant(weights))
     weights = builder.as_dense(weights, row_major(weights.rank()));
@@ -113,7 +117,11 @@ void lower_in_floats(Lowering& lowering, const Op& op) {
     const Tensor bias = builder.as_dense(floats_at(2), {0});
     formula = formula + expr::col(builder.name_for(bias), bias.type);
   }
-  add_fused_layer(lowering, op, layer, formula, input, {op.output, op.node, {}, weights.buffer});
+  const Op& last = lowering.take_views(op, layer.sizes, layer.order);
+  const Chain chain = lowering.chain_from(last, formula, layer.sizes, layer.operand_rule(builder));
+  const Fusion fusion = fuse(layer.problem, chain.nodes, {.fold_columns = false});
+  add_layer(lowering, layer, fusion, std::span(chain.ops).first(fusion.nodes), input,
+            {op.output, {op.node}, {}, weights.buffer});
 }
 
 }  // namespace tilewright::onnx

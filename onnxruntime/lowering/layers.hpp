@@ -20,17 +20,10 @@ struct Layer {
 
   [[nodiscard]] std::size_t channel_axis() const { return order.back(); }
   [[nodiscard]] std::int64_t channels() const { return sizes[channel_axis()]; }
-  [[nodiscard]] bool has_layout_of(const Tensor& tensor) const {
-    return tensor.sizes == sizes && tensor.is_dense(order);
+  [[nodiscard]] bool has_one_for_each_channel(const Tensor& tensor) const {
+    return count_of(tensor.sizes) == channels() && tensor.expanded(sizes).strides[channel_axis()] == 1;
   }
-
-  /// As an OperandRule.
-  std::optional<Operation> operator()(const Tensor& tensor) const {
-    if (count_of(tensor.sizes) == 1) return Operation::scalar;
-    if (count_of(tensor.sizes) == channels() && tensor.expanded(sizes).strides[channel_axis()] == 1)
-      return Operation::col;
-    return has_layout_of(tensor) ? std::optional(Operation::full) : std::nullopt;
-  }
+  [[nodiscard]] OperandRule operand_rule(Builder& builder) const;
 };
 
 Layer convolution_layer(const Convolution& work, Type type, const Sizes& x, const Sizes& weights);
@@ -41,8 +34,5 @@ void check_bias(const Tensor& bias, const Layer& layer);
 /// Adds `work` with this problem. Its result is that of the last of `ops`.
 void add_layer(Lowering& lowering, const Layer& layer, const Fusion& fusion, std::span<const Op* const> ops,
                const Tensor& input, LayerWork work);
-/// With as many of the ops after `op` as fuse() allows.
-void add_fused_layer(Lowering& lowering, const Op& op, const Layer& layer, const Expression& formula,
-                     const Tensor& input, LayerWork work);
 
 }  // namespace tilewright::onnx

@@ -43,8 +43,10 @@ Listing listing_of(const Model& model, bool fuses) {
     sizes.reserve(piece.inputs.size());
     for (const std::string& name : piece.inputs) sizes.push_back(piece.values.at(name).sizes.value());
     for (const Step& step : lower(translate(piece), sizes, fuses).steps) {
-      if (const auto* layer = std::get_if<LayerWork>(&step.work))
-        listing.problems.emplace_back(layer->node, layer->problem);
+      const auto* layer = std::get_if<LayerWork>(&step.work);
+      if (layer == nullptr) continue;
+      listing.problems.emplace_back(layer->nodes.front(), layer->problem);
+      listing.covered.insert(layer->nodes.begin(), layer->nodes.end());
     }
   }
   return listing;

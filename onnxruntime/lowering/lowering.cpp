@@ -23,7 +23,7 @@ auto for_node(const Op& op, const auto& action) {
     return action();
   } catch (const NodeError&) {
     throw;
-  } catch (const InputError& error) {
+  } catch (const std::exception& error) {
     throw NodeError(op.node, error.what());
   }
 }
@@ -93,12 +93,15 @@ std::optional<Tensor> Lowering::find(const std::string& name) {
   if (!tensors_.contains(name)) {
     // What only renames a tensor need not wait for its turn.
     const Op& op = *producers_.at(name);
-    const bool has_lists =
-        std::ranges::all_of(op.lists, [&](const std::string& list) { return lists_.contains(list); });
-    if (!(op.is<Dequantize>() || op.is_view()) || !has_lists || !find(op.inputs.front())) return std::nullopt;
+
+    if (!(op.is<Dequantize>() || op.is_view()) || !has_lists(op) || !find(op.inputs.front())) return std::nullopt;
     lower(op);
   }
   return tensors_.at(name);
+}
+
+bool Lowering::has_lists(const Op& op) const {
+  return std::ranges::all_of(op.lists, [&](const std::string& list) { return lists_.contains(list); });
 }
 
 Lists Lowering::lists_of(const Op& op) {
@@ -119,7 +122,7 @@ bool Lowering::is_output(const std::string& name) const { return std::ranges::co
 
 const Op* Lowering::sole_reader(const std::string& name) const {
   const Op* reader = readers_.count(name) == 1 && !is_output(name) ? readers_.find(name)->second : nullptr;
-  return reader != nullptr && (fuses_ || reader->is<Quantize>()) ? reader : nullptr;
+  return reader != nullptr && (fuses_ || reader->is<Quantize>() || reader->is_view()) ? reader : nullptr;
 }
 
 Order Lowering::order_for(const std::string& name, Order otherwise) const {
@@ -147,10 +150,12 @@ Tensor Lowering::finish(std::span<const Op* const> ops, const Sizes& sizes, cons
 }
 
 std::optional<Expression> Lowering::operand_for(const Tensor& tensor, const OperandRule& rule) {
-  const Tensor plain = builder_.without_offset(builder_.folded(tensor));
-  // A number in the formula lets fuse() find the activations that were spelled out.
+  Tensor plain = builder_.without_offset(builder_.folded(tensor));
+  // A number in the formula lets fuse() find the activations that were spelled out. Those have no tiny ones.
+  // A tiny one is more likely one layer's scale, which would give that layer a kernel to itself.
   if (builder_.is_constant(plain) && count_of(plain.sizes) == 1) {
-    if (const double number = builder_.elements_of(plain)->numbers().front(); std::isfinite(number)) return number;
+    const double number = builder_.elements_of(plain)->numbers().front();
+    if (std::isfinite(number) && (number == 0 || std::abs(number) > 0x1p-5)) return number;
   }
   const std::optional<Operation> kind = rule(plain);
   if (!kind) return std::nullopt;
@@ -281,7 +286,7 @@ void Lowering::lower_pointwise(const Op& op) {
 
 void Lowering::lower(const Op& op) {
   done_.insert(&op);
-  if (op.is<Convolution>() || op.is<Product>()) {
+  if (op.is_layer()) {
     if (!lower_in_integers(*this, op)) lower_in_floats(*this, op);
     return;
   }

@@ -19,8 +19,9 @@ struct NodeError : InputError {
 /// are past a limit of the library. Unless it `fuses`, a layer takes in only its quantizer.
 Program lower(const Graph& graph, const std::vector<Sizes>& input_sizes, bool fuses = true);
 
-/// How a step can read a tensor that broadcasts to its result: as a scalar, a col or a full operand, or not at all.
-using OperandRule = std::function<std::optional<Operation>(const Tensor& tensor)>;
+/// How a step can read a tensor that broadcasts to its result: as a scalar, a col or a full operand, or not at all. It
+/// may put a copy in the tensor's place.
+using OperandRule = std::function<std::optional<Operation>(Tensor& tensor)>;
 
 /// The rules of glue, and of glue whose result has other sizes than its ops'.
 std::optional<Operation> any_operand(const Tensor& tensor);
@@ -55,6 +56,11 @@ class Lowering {
   /// The only op that needs a value, if there is one.
   [[nodiscard]] const Op* sole_reader(const std::string& name) const;
 
+  /// Marks the views after a layer as done, as long as its result needs only other sizes and another order for them.
+  /// Gives the
+  /// last, or else the layer.
+  const Op& take_views(const Op& layer, Sizes& sizes, Order& order);
+
   /// `formula` gives the result of `first`, which has these sizes.
   Chain chain_from(const Op& first, const Expression& formula, const Sizes& sizes, const OperandRule& rule);
   /// Where other codes follow from a quantizer's codes alone, as after a quantized SiLU. Glue fills the table.
@@ -69,6 +75,7 @@ class Lowering {
   void lower(const Op& op);
   void lower_pointwise(const Op& op);
   Sizes add_output(const std::string& name, std::size_t index);
+  [[nodiscard]] bool has_lists(const Op& op) const;
   Lists lists_of(const Op& op);
 
   // In windows.cpp

@@ -1,6 +1,8 @@
 #include "onnxruntime/lowering/program.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 namespace tilewright::onnx {
 
@@ -10,6 +12,19 @@ std::vector<BufferId> buffers_of(const Step& step) {
   if (layer != nullptr && !layer->packs_weights()) buffers.push_back(layer->weights);
   for (const auto& [name, buffer] : step.operands) buffers.push_back(buffer);
   return buffers;
+}
+
+void drop_unread_steps(Program& program) {
+  std::set<BufferId> needed;
+  std::vector<Step> kept;
+  for (Step& step : std::views::reverse(program.steps)) {
+    const bool is_result = program.buffers[step.output].kind == ProgramBuffer::Kind::output;
+    if (!is_result && !needed.contains(step.output) && std::holds_alternative<Glue>(step.work)) continue;
+    std::ranges::copy(buffers_of(step), std::inserter(needed, needed.end()));
+    kept.push_back(std::move(step));
+  }
+  std::ranges::reverse(kept);
+  program.steps = std::move(kept);
 }
 
 void place_scratch(Program& program) {

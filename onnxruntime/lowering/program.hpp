@@ -20,8 +20,8 @@ struct ProgramBuffer {
 };
 
 struct LayerWork {
-  std::string name;  // No other layer of the subgraph has it.
-  std::string node;
+  std::string name;                // No other layer of the subgraph has it.
+  std::vector<std::string> nodes;  // Its own, and then those of its epilogue.
   Problem problem;
   BufferId weights;  // A convolution's are a constant in the order kcrs, which is still to be packed.
   std::optional<Quantization> quantization{};
@@ -44,6 +44,9 @@ struct Program {
   std::vector<Sizes> output_sizes;
   std::size_t scratch_bytes = 0;
 };
+
+/// Lowering may copy an operand for a fusion that then does not come about.
+void drop_unread_steps(Program& program);
 
 /// Gives each scratch buffer its place, which it shares with those that are not in use at the same time.
 void place_scratch(Program& program);

@@ -14,7 +14,7 @@ struct IntegerLayer {
   Layer layer;
   Tensor input;
   LayerWork work;
-  const Op* last;  // The layer's op, or the Add of its bias.
+  const Op* last;  // The layer's op, or a view or a bias after it.
 
   /// One GEMM of strided operands has only signed codes.
   [[nodiscard]] bool can_store(Type type) const {
@@ -58,7 +58,7 @@ void take_added_bias(Lowering& lowering, IntegerLayer& found) {
   if (next == nullptr || !next->is<Arithmetic>() || !std::get<Arithmetic>(next->work).is_add) return;
   const std::optional<Tensor> bias = lowering.find(next->inputs[next->inputs[0] == found.last->output ? 1 : 0]);
   if (!bias || !lowering.builder().is_constant(*bias) ||
-      broadcast(found.layer.sizes, bias->sizes) != found.layer.sizes || found.layer(*bias) != Operation::col)
+      broadcast(found.layer.sizes, bias->sizes) != found.layer.sizes || !found.layer.has_one_for_each_channel(*bias))
     return;
   set_bias(*found.work.quantization, *bias, lowering.builder());
   found.last = next;
@@ -102,7 +102,7 @@ std::optional<ShortEpilogue> match_short_epilogue(Lowering& lowering, const Inte
     const std::vector<std::string>& terms = found.ops.back()->inputs;
     found.residual = lowering.find(terms[0] == own ? terms[1] : terms[0]);
     if (!found.residual || !found.residual->quantizer || found.residual->has_several_scales() ||
-        !layer.layer.has_layout_of(*found.residual)) {
+        found.residual->sizes != layer.layer.sizes) {
       return std::nullopt;
     }
     code_types.push_back(found.residual->type);
@@ -139,6 +139,7 @@ void add_short_layer(Lowering& lowering, ShortEpilogue epilogue, IntegerLayer fo
   numbers.intermediate = epilogue.intermediate.value_or(Quantized());
   if (epilogue.residual) {
     numbers.residual = epilogue.residual->quantizer->numbers.front();
+    if (last.type != Type::u4) epilogue.residual = lowering.builder().as_dense(*epilogue.residual, found.layer.order);
     fusion.operands.push_back({"residual", {{Operation::add, lowering.builder().name_for(*epilogue.residual)}}});
   }
   add_layer(lowering, found.layer, fusion, epilogue.ops, found.input, std::move(found.work));
@@ -169,7 +170,8 @@ bool add_table_layer(Lowering& lowering, IntegerLayer found) {
 
 /// `formula` gives the layer's real result.
 void add_any_epilogue(Lowering& lowering, IntegerLayer found, const Expression& formula) {
-  const Chain chain = lowering.chain_from(*found.last, formula, found.layer.sizes, found.layer);
+  const Chain chain =
+      lowering.chain_from(*found.last, formula, found.layer.sizes, found.layer.operand_rule(lowering.builder()));
   const Fusion fusion = fuse(found.layer.problem, chain.nodes, {.fold_columns = false});
   const auto ops = std::span(chain.ops).first(fusion.nodes);
   // Floats after at most an activation have short spellings too.
@@ -202,7 +204,7 @@ Expression zero_point_term(Lowering& lowering, const IntegerLayer& found, const 
   sizes[found.layer.channel_axis()] = 1;
   const Tensor sums = builder.add_tensor(ProgramBuffer::Kind::scratch, Type::f32, sizes, found.layer.order);
   const BufferId filter = builder.add_constant(std::make_shared<Constant>(std::move(ones))).buffer;
-  builder.add_layer({found.work.name + '\0', found.work.node, conv, filter, Quantization{.input = input}}, found.input,
+  builder.add_layer({found.work.name + '\0', found.work.nodes, conv, filter, Quantization{.input = input}}, found.input,
                     sums, {});
 
   std::vector<float> factors(weights.sizes[0]);
@@ -246,7 +248,7 @@ std::optional<IntegerLayer> match_integer_layer(Lowering& lowering, const Op& op
   if (op.is<Product>() && (!is_constant || weights.rank() != 2) && input.type == Type::s8 && weights.type == Type::s8) {
     if (!is_symmetric(weights)) return std::nullopt;
     const Layer layer = product_layer(builder, input, weights);
-    return IntegerLayer{layer, input, {op.output, op.node, {}, weights.buffer}, &op};
+    return IntegerLayer{layer, input, {op.output, {op.node}, {}, weights.buffer}, &op};
   }
   const bool has_groups = op.is<Convolution>() && std::get<Convolution>(op.work).groups != 1;
   if ((!is_constant && !lowering.is_listed()) || (op.is<Product>() && weights.rank() != 2)) return std::nullopt;
@@ -257,7 +259,7 @@ std::optional<IntegerLayer> match_integer_layer(Lowering& lowering, const Op& op
       is_constant ? builder.add_constant(as_signed(builder.elements_of(weights))).buffer : weights.buffer;
   // No glue moves 4-bit codes, which are only listed.
   return IntegerLayer{
-      layer, has_nibbles ? input : builder.as_dense(input, layer.order), {op.output, op.node, {}, filters}, &op};
+      layer, has_nibbles ? input : builder.as_dense(input, layer.order), {op.output, {op.node}, {}, filters}, &op};
 }
 
 }  // namespace
@@ -269,6 +271,8 @@ bool lower_in_integers(Lowering& lowering, const Op& op) {
   Tensor weights = lowering.input_of(op, 1);
   std::optional<IntegerLayer> found = match_integer_layer(lowering, op, weights);
   if (!found) return false;
+  if (bias) check_bias(*bias, found->layer);
+  found->last = &lowering.take_views(op, found->layer.sizes, found->layer.order);
   if (op.type == Type::s32) {
     std::visit([](auto& problem) { problem.out = Type::s32; }, found->layer.problem);
     add_layer(lowering, found->layer, {1, found->layer.problem, {}}, std::span(&found->last, 1), found->input,
@@ -279,14 +283,12 @@ bool lower_in_integers(Lowering& lowering, const Op& op) {
   Quantization& numbers = found->work.quantization.emplace(
       Quantization{.input = found->input.quantizer->numbers.front(), .weight_scales = {}});
   for (const Quantized each : weights.quantizer->numbers) numbers.weight_scales.push_back(each.scale);
-  if (bias) {
-    check_bias(*bias, found->layer);
-    if (builder.is_constant(*bias))
-      set_bias(numbers, *bias, builder);
-    else
-      numbers.float_bias.resize(bias->sizes[0]);
-  } else {
+  if (!bias) {
     take_added_bias(lowering, *found);
+  } else if (builder.is_constant(*bias)) {
+    set_bias(numbers, *bias, builder);
+  } else {
+    numbers.float_bias.resize(bias->sizes[0]);  // It is only listed.
   }
 
   const Expression real = expr::dequantize(expr::acc());

@@ -21,6 +21,27 @@ std::optional<std::size_t> axis_after(const Sizes& before, std::size_t axis, con
 
 }  // namespace
 
+const Op& Lowering::take_views(const Op& layer, Sizes& sizes, Order& order) {
+  const Op* next = sole_reader(layer.output);
+  if (next == nullptr || !has_lists(*next) || std::ssize(sizes) != next->input_ranks.front()) return layer;
+  if (const auto* transpose = std::get_if<Transpose>(&next->work)) {
+    sizes = Tensor{0, layer.type, sizes, sizes}.transposed(transpose->order).sizes;
+    for (std::int64_t& axis : order) axis = std::ranges::find(transpose->order, axis) - transpose->order.begin();
+  } else if (const auto* reshape = std::get_if<Reshape>(&next->work);
+             reshape != nullptr && order == row_major(order.size())) {
+    const Sizes after = reshape->sizes(sizes, lists_of(*next));
+    if (after.empty() || after.back() != sizes.back() || std::ranges::min(after) < 0 ||
+        count_of(after) != count_of(sizes))
+      return layer;
+    sizes = after;
+    order = row_major(after.size());
+  } else {
+    return layer;
+  }
+  done_.insert(next);
+  return take_views(*next, sizes, order);
+}
+
 void Lowering::lower_concat(const Op& op, std::size_t axis) {
   const Tensor first = input_of(op, 0);
   Sizes sizes = first.sizes;

@@ -36,7 +36,10 @@ Type type_of(DataType type) {
   if (type == DataType::u4) return Type::u4;
   if (type == DataType::s8 || type == DataType::s4) return Type::s8;
   if (type == DataType::s32) return Type::s32;
-  refuse("it has a tensor of ONNX's type number {}, and the provider takes float, float16, int8 and uint8", int(type));
+  const std::map<int, const char*> names{{0, "UNDEFINED"}, {4, "UINT16"}, {5, "INT16"},  {7, "INT64"},
+                                         {8, "STRING"},    {9, "BOOL"},   {11, "DOUBLE"}};
+  refuse("Tilewright has no type {}",
+         names.contains(int(type)) ? names.at(int(type)) : fmt::format("with ONNX's number {}", int(type)));
 }
 
 std::size_t element_bytes(DataType type) {

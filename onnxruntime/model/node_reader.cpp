@@ -23,6 +23,7 @@ const Value& NodeReader::value_at(std::size_t index) const {
 Type NodeReader::type_of_value(const std::string& name) const {
   const DataType type = model_.cast_of_sums(name).value_or(model_.values.at(name).type);
   if (is_only_listed(type)) require_listing("the provider takes neither bfloat16 nor 4-bit codes");
+  if (type == DataType::s4 && !model_.values.at(name).constant) refuse("{:?} is int4, and no constant", name);
   return type_of(type);
 }
 
@@ -36,7 +37,7 @@ Term NodeReader::input(std::size_t index) const {
   const std::string& name = node_.inputs[index];
   const Type type = type_of_value(name);
   if (model_.cast_of_sums(name)) producers_.insert(value.producer.value());
-  if (value.type == DataType::s4 && !value.constant) refuse("{:?} is int4, and no constant", name);
+
   if (!value.sizes) refuse("the rank of {:?} is unknown", name);
   check_rank(value.sizes->size());
   if (std::ranges::contains(*value.sizes, 0)) refuse("{:?} is empty", name);
@@ -148,7 +149,9 @@ std::set<std::size_t> NodeReader::finish() {
     for (Op& op : std::span(graph_.ops).subspan(first_op_)) {
       std::ranges::replace(op.inputs, results_[index], node_.outputs[index]);
       if (op.output != results_[index]) continue;
-      if (!op.is<Calculation>() && op.type != output_type(index)) refuse("its result has an unexpected type");
+      const bool is_stated = model_.values.at(node_.outputs[index]).type != DataType::unknown || !is_listed();
+      if (is_stated && !op.is<Calculation>() && op.type != output_type(index))
+        refuse("its result has an unexpected type");
       op.output = node_.outputs[index];
     }
   }

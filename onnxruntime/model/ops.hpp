@@ -136,6 +136,7 @@ struct Op {
   [[nodiscard]] bool is() const {
     return std::holds_alternative<Kind>(work);
   }
+  [[nodiscard]] bool is_layer() const { return is<Convolution>() || is<Product>(); }
   /// It only gives other sizes and strides to its input's elements.
   [[nodiscard]] bool is_view() const { return is<Reshape>() || is<Slice>() || is<Transpose>(); }
 };

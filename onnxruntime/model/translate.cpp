@@ -22,6 +22,8 @@ std::set<std::size_t> translate_node(const Model& model, const Node& node, Graph
   if (node.unavailable) refuse("{}", *node.unavailable);
   const Translators& known = model.gives_integers(node) ? of_lists : of_tensors;
   const auto translator = known.find(node.op);
+  if (translator == known.end() && model.is_listed)
+    refuse("Tilewright has no {}", node.op.substr(node.op.rfind('.') + 1));
   if (translator == known.end()) refuse("the provider has no such op{}", &known == &of_lists ? " for int64" : "");
   if (node.outputs.empty() || node.outputs.front().empty()) refuse("it has no result");
   NodeReader reader(model, node, graph);
@@ -43,8 +45,11 @@ void quantize_before_views(Graph& graph) {
   for (auto op = graph.ops.begin(); op != graph.ops.end(); ++op) {
     if (!op->is<Quantize>()) continue;
     auto source = sole_source(op);
-    while (source != graph.ops.end() && source->is_view()) source = sole_source(source);
-    if (source == graph.ops.end() || source->is<Dequantize>()) continue;
+    bool only_transposes = true;
+    for (; source != graph.ops.end() && source->is_view(); source = sole_source(source))
+      only_transposes = only_transposes && source->is<Transpose>();
+    // A layer takes transposes along, and with them what follows the quantizer.
+    if (source == graph.ops.end() || source->is<Dequantize>() || (source->is_layer() && only_transposes)) continue;
     for (auto quantizer = op, view = sole_source(op); view != source; view = sole_source(quantizer)) {
       std::swap(view->inputs, quantizer->inputs);
       std::swap(view->output, quantizer->output);

@@ -1,19 +1,15 @@
 """Tilewright as a plugin execution provider of ONNX Runtime."""
 
-import contextlib
-import os
 from pathlib import Path
 
-from cuda import pathfinder
+from onnxruntime_ep_tilewright import _nvrtc
 
 __all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
 
 
 def get_library_path() -> str:
     """For `onnxruntime.register_execution_provider_library`. It also loads NVRTC, where the library then finds it."""
-    if not os.environ.get("TILEWRIGHT_NVRTC"):
-        with contextlib.suppress(pathfinder.DynamicLibNotFoundError):  # A pack needs none.
-            pathfinder.load_nvidia_dynamic_lib("nvrtc")
+    _nvrtc.load()
     return str(Path(__file__).with_name("libonnxruntime_ep_tilewright.so"))
 
 

@@ -57,14 +57,23 @@ void* GpuAllocator::allocate(std::size_t bytes) {
   } else {
     const ContextScope scope(Ort::ConstMemoryInfo(info_).GetDeviceId());
     // Blocks of ever new sizes must not pile up.
-    if (constexpr std::size_t slack_bytes = 64 << 20; idle_bytes_ > 2 * most_lent_bytes_ + slack_bytes) {
-      idle_.clear();
-      idle_bytes_ = 0;
+    if (constexpr std::size_t slack_bytes = 64 << 20; idle_bytes_ > 2 * most_lent_bytes_ + slack_bytes)
+      free_idle_blocks();
+    try {
+      block = allocate_on_gpu(bytes);
+    } catch (const Error&) {
+      // The idle blocks may be what fills the GPU.
+      free_idle_blocks();
+      block = allocate_on_gpu(bytes);
     }
-    block = allocate_on_gpu(bytes);
   }
   lent_bytes_ += bytes;
   return lent_.try_emplace(reinterpret_cast<void*>(block.address), bytes, block).first->first;
+}
+
+void GpuAllocator::free_idle_blocks() {
+  idle_.clear();
+  idle_bytes_ = 0;
 }
 
 void GpuAllocator::release(void* address) {

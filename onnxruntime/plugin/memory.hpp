@@ -25,6 +25,7 @@ class GpuAllocator : public OrtAllocator {
 
   void* allocate(std::size_t bytes);
   void release(void* address);
+  void free_idle_blocks();
 
   const OrtMemoryInfo* info_;
   std::mutex mutex_;

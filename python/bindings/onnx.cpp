@@ -1,5 +1,6 @@
 // The execution provider's own matching, on a model in plain tuples, for tilewright.onnx.
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
@@ -29,14 +30,14 @@ nb::tuple list_onnx(const std::vector<OnnxNode>& nodes, const std::map<std::stri
   const onnx::Listing listing = onnx::list_problems(std::move(model), fuse);
   nb::list problems;
   for (const auto& [name, problem] : listing.problems) problems.append(nb::make_tuple(name, from_problem(problem)));
-  return nb::make_tuple(problems, listing.reasons);
+  return nb::make_tuple(problems, listing.reasons, listing.covered);
 }
 
 }  // namespace
 
 void define_onnx(nb::module_& module) {
   module.def("list_onnx", list_onnx, "nodes"_a, "values"_a, "outputs"_a, "fuse"_a,
-             "Gives each layer's name and problem, and for each node why the provider leaves it, or None.");
+             "Gives each layer's name and problem, why each node stays or else None, and the nodes in problems.");
 }
 
 }  // namespace tilewright::python

@@ -51,6 +51,11 @@ def workload(path, **dims):
     return [json.loads(to_json(problem)) for _, problem in findings.problems], [why for _, why in findings.left_out]
 
 
+def as_texts(problems):
+    """For comparing them in any order."""
+    return sorted(json.dumps(each, sort_keys=True) for each in problems)
+
+
 def quantize(path, image, form, activations="QUInt8", per_channel=True):
     class Reader(quantization.CalibrationDataReader):
         samples = iter([{"x": image}])

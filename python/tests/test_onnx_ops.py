@@ -31,6 +31,11 @@ def gemm(type, m=6, n=48, k=64, **rest):
     return {"op": "gemm", "type": type, "m": m, "n": n, "k": k} | rest
 
 
+def repacked(**rest):
+    """The provider turns constant int8 weights, because tensor cores read them fastest like this."""
+    return gemm("s8", trans_b=True, **rest)
+
+
 def pixels(type, **rest):
     return {"op": "conv2d", "type": type, "n": 6, "h": 1, "w": 1, "c": 64, "k": 48, "filter": 1} | rest
 
@@ -71,25 +76,25 @@ HALF = {"output_dtype": TensorProto.FLOAT16}
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"w_scale": 48}, gemm("s8", out="f32")),
-        ({"x_options": HALF, "w_options": HALF}, gemm("s8", out="f16")),
+        ({"w_scale": 48}, repacked(out="f32")),
+        ({"x_options": HALF, "w_options": HALF}, repacked(out="f16")),
         ({"x": "UINT4", "w": "INT4", "after": quantizer("UINT4")}, pixels("u4")),
-        ({"after": quantizer("INT8")}, gemm("s8", out="s8")),
-        ({"after": quantizer("UINT8")}, pixels("s8", out="u8")),
+        ({"after": quantizer("INT8")}, repacked(out="s8")),
+        ({"after": quantizer("UINT8")}, pixels("s8", out="u8", activation="relu")),
         # A quantizer that no kernel has stays a node of its own.
-        *[({"after": quantizer(type)}, gemm("s8", out="f32")) for type in ("INT16", "INT4", "FLOAT8E4M3FN")],
-        ({"after": quantizer("INT8", "columns")}, gemm("s8", out="f32")),
+        *[({"after": quantizer(type)}, repacked(out="f32")) for type in ("INT16", "INT4", "FLOAT8E4M3FN")],
+        ({"after": quantizer("INT8", "columns")}, repacked(out="f32")),
         # One block for each column is a scale for each column.
-        ({"w_scale": (1, 48), "w_options": {"axis": 0, "block_size": 64}}, gemm("s8", out="f32")),
-        ({"w_scale": (2, 48), "w_options": {"axis": 0, "block_size": 32}}, "more than one scale for an output channel"),
-        ({"w_scale": 64, "w_options": {"axis": 0}}, "more than one scale for an output channel"),
-        ({"x_scale": 6, "x_options": {"axis": 0}}, "first operand has more than one scale"),
-        ({"x_scale": (6, 2), "x_options": {"block_size": 32}}, "first operand has more than one scale"),
-        *[({"x": type}, f"no type {type}") for type in ("INT16", "UINT16", "INT4", "FLOAT8E4M3FN", "FLOAT4E2M1")],
-        *[({"w": type}, f"need INT8 weights, not {type}") for type in ("INT16", "INT4", "FLOAT8E5M2", "FLOAT4E2M1")],
+        ({"w_scale": (1, 48), "w_options": {"axis": 0, "block_size": 64}}, repacked(out="f32")),
+        ({"w_scale": (2, 48), "w_options": {"axis": 0, "block_size": 32}}, gemm("f32")),
+        ({"w_scale": 64, "w_options": {"axis": 0}}, gemm("f32")),
+        ({"x_scale": 6, "x_options": {"axis": 0}}, gemm("f32")),
+        ({"x_scale": (6, 2), "x_options": {"block_size": 32}}, gemm("f32")),
+        *[({"x": type}, gemm("f32")) for type in ("INT16", "UINT16", "INT4", "FLOAT8E4M3FN", "FLOAT4E2M1")],
+        *[({"w": type}, gemm("f32")) for type in ("INT16", "INT4", "FLOAT8E5M2", "FLOAT4E2M1")],
     ],
 )
-def test_a_quantized_product_is_its_integer_problem_or_is_left_out(read, options, expected):
+def test_a_quantized_product_is_its_integer_problem_or_else_in_floats(read, options, expected):
     assert_outcome(read(*quantized_matmul(**options)), expected)
 
 
@@ -103,10 +108,10 @@ def test_quantized_weights_alone_leave_the_arithmetic_in_floats(read, type):
 @pytest.mark.parametrize(
     ("stored", "axis", "move", "expected"),
     [
-        ((48, 64), 0, node("Transpose", "stored", "b"), gemm("s8", trans_b=True, out="f32")),
-        ((48, 64), 1, node("Transpose", "stored", "b"), "more than one scale for an output channel"),
-        ((8, 8, 48), -1, node("Reshape", "stored shape", "b"), gemm("s8", out="f32")),
-        ((48, 64), 0, node("Reshape", "stored shape", "b"), "more than one scale for an output channel"),
+        ((48, 64), 0, node("Transpose", "stored", "b"), repacked(out="f32")),
+        ((48, 64), 1, node("Transpose", "stored", "b"), gemm("f32")),
+        ((8, 8, 48), -1, node("Reshape", "stored shape", "b"), repacked(out="f32")),
+        ((48, 64), 0, node("Reshape", "stored shape", "b"), gemm("f32")),
     ],
 )
 def test_the_axis_of_the_weights_scales_is_followed_to_the_layer(read, stored, axis, move, expected):
@@ -125,17 +130,28 @@ def test_onnx_runtimes_own_quantizers_count_in_any_opset(read):
     nodes, inputs, constants = quantized_matmul(after=[node("ms.QuantizeLinear", "product one zero")])
     for each in nodes[:2]:
         each.domain = "com.microsoft"
-    assert_outcome(read(nodes, inputs, constants | {"zero": full((), "INT8")}, opset=11), gemm("s8", out="s8"))
+    assert_outcome(read(nodes, inputs, constants | {"zero": full((), "INT8")}, opset=11), repacked(out="s8"))
 
 
 @pytest.mark.parametrize(
     ("zero_point", "to", "expected"),
-    [((), "FLOAT", gemm("s8", out="f32")), ((), "INT8", "no type INT8"), (6, "FLOAT", "more than one scale or zero")],
+    [((), "FLOAT", repacked(out="f32")), ((), "INT8", "takes no zero point"), (6, "FLOAT", gemm("f32"))],
 )
 def test_an_integer_product_takes_one_zero_point_and_a_cast_to_floats(read, zero_point, to, expected):
     nodes = [node("MatMulInteger", "x w zero", "sums"), node("Cast", "sums", to=getattr(TensorProto, to))]
-    constants = {"w": full((64, 48), "INT8"), "zero": full(zero_point, "INT8", 3)}
+    constants = {"w": full((64, 48), "INT8"), "zero": full(zero_point, "INT8", 3).cumsum(dtype="int8")}
     assert_outcome(read(nodes, {"x": full((6, 64), "INT8")}, constants), expected)
+
+
+def test_layers_that_the_provider_leaves_are_listed_if_the_library_has_their_problems(read):
+    codes = {"x": full((2, 4, 9, 7), "UINT8"), "k": full((48, 4, 3, 1), "INT8"), "zero": full((), "UINT8")}
+    sizes = {"op": "conv2d", "type": "u8", "n": 2, "h": 9, "w": 7, "c": 4, "k": 48, "filter": [3, 1]}
+    assert_outcome(read([node("ConvInteger", "x k")], codes), sizes | {"out": "s32"})
+    nodes = [node("ConvInteger", "x k zero", "sums"), node("Cast", "sums", to=TensorProto.FLOAT)]
+    assert_outcome(read(nodes, codes), sizes | {"out": "f32"})
+    assert_outcome(
+        read([node("MatMul", "x w")], {"x": full((6, 64), "BFLOAT16"), "w": full((64, 48), "BFLOAT16")}), gemm("bf16")
+    )
 
 
 # Float layers
@@ -149,17 +165,20 @@ WEIGHTS = {"w": full((64, 48), "FLOAT"), "bias": full(48, "FLOAT"), "next": full
     ("nodes", "epilogue"),
     [
         ([PRODUCT, node("Swish", "product")], {"activation": "silu"}),
-        ([PRODUCT, node("Swish", "product", alpha=2.0)], {}),
-        ([PRODUCT, node("Gelu", "product", approximate="tanh")], {}),
-        ([PRODUCT, node("ms.QuickGelu", "product")], {}),
-        ([PRODUCT, node("ms.FastGelu", "product bias")], {"bias": True}),
+        ([PRODUCT, node("Swish", "product", alpha=2.0)], {"epilogue": "acc * sigmoid(acc * 2)"}),
+        ([PRODUCT, node("Gelu", "product", approximate="tanh")], {"epilogue": "gelu_tanh(acc)"}),
+        ([PRODUCT, node("ms.QuickGelu", "product")], {"epilogue": "acc * sigmoid(acc * 1.702)"}),
+        ([PRODUCT, node("ms.FastGelu", "product bias")], {"epilogue": "gelu_tanh(acc + col(bias))"}),
         ([PRODUCT, node("ms.Gelu", "product")], {"activation": "gelu"}),
         ([PRODUCT, node("ms.BiasAdd", "product bias skip")], {"bias": True, "residual": True}),
         ([PRODUCT, node("other.Relu", "product")], {}),
         ([node("Gemm", "x w bias", beta=0.0)], {}),
-        ([node("ms.GemmFastGelu", "x w bias")], {"bias": True}),
-        ([node("ms.FusedGemm", "x w bias", activation="LeakyRelu", activation_alpha=0.1)], {"bias": True}),
-        ([node("ms.FusedMatMulActivation", "x w", activation="Relu", alpha=0.5)], {"activation": "relu"}),
+        ([node("ms.GemmFastGelu", "x w bias")], {"epilogue": "gelu_tanh(acc + col(bias))"}),
+        (
+            [node("ms.FusedGemm", "x w bias", activation="LeakyRelu", activation_alpha=0.1)],
+            {"epilogue": "leaky_relu(acc + col(bias), 0.1)"},
+        ),
+        ([node("ms.FusedMatMulActivation", "x w", activation="Relu", alpha=0.5)], {"epilogue": "relu(acc * 0.5)"}),
     ],
 )
 def test_a_layer_takes_in_only_what_its_kernel_computes(read, nodes, epilogue):
@@ -169,15 +188,19 @@ def test_a_layer_takes_in_only_what_its_kernel_computes(read, nodes, epilogue):
 @pytest.mark.parametrize(
     ("nodes", "inputs", "expected"),
     [
-        ([node("Gemm", "x w", transA=1)], {"x": [2, 64, 6]}, gemm("f32", batch=2, trans_a=True, stride_b=0)),
-        ([node("Gemm", "x w", transA=1)], {"x": [64]}, gemm("f32", m=1)),
+        ([node("ms.FusedMatMul", "x w", transA=1)], {"x": [2, 64, 6]}, gemm("f32", batch=2, trans_a=True, stride_b=0)),
+        ([node("ms.FusedMatMul", "x w", transA=1)], {"x": [64]}, gemm("f32", m=1)),
         ([node("ms.FusedMatMul", "x k", transB=1)], {"x": [2, 6, 64], "k": [2, 48, 64]}, {"batch": 2, "trans_b": True}),
-        ([node("ms.FusedMatMul", "x k", transBatchA=1)], {"x": [6, 2, 64], "k": [2, 64, 48]}, {"batch": 2}),
+        (
+            [node("ms.FusedMatMul", "x k", transBatchA=1)],
+            {"x": [6, 2, 64], "k": [2, 64, 48]},
+            {"batch": 2, "lda": 128, "stride_a": 64},
+        ),
         # These 48 numbers are one for each row of a single column, so they are no bias.
         (
             [node("MatMul", "x v", "product"), node("Add", "product bias")],
             {"x": [48, 64], "v": [64]},
-            {"m": 48, "n": 1, "trans_b": True, "residual": True},
+            {"m": 48, "n": 1, "trans_b": True},
         ),
         (
             [node("MatMul", "v v", "product"), node("Add", "product bias")],

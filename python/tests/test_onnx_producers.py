@@ -9,7 +9,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import nn
 
-from onnx_models import export, optimize, quantize, workload
+from onnx_models import as_texts, export, optimize, quantize, workload
 
 IMAGE, TOKENS = (1, 3, 16, 16), (1, 6, 32)
 
@@ -103,15 +103,16 @@ def test_an_exported_cnn_has_its_activations(dynamo, tmp_path):
 @pytest.mark.parametrize(("dynamo", "opset"), [(False, 17), (True, 18)])
 def test_an_exported_encoder_has_the_gelu_that_its_opset_lacks(dynamo, opset, tmp_path):
     problems, _ = workload(export(Encoder(), TOKENS, tmp_path / "model.onnx", dynamo, opset))
-    assert problems == [
+    expected = [
         *[gemm(6, 32, 32, bias=True)] * 3,
-        gemm(6, 6, 8, batch=4),
-        gemm(6, 8, 6, batch=4),
+        gemm(6, 6, 8, batch=4, trans_b=True, lda=32, ldb=32, stride_a=8, stride_b=8, epilogue="acc / 2.828427"),
+        gemm(6, 8, 6, batch=4, ldb=32, stride_b=8),
         gemm(6, 32, 32, bias=True, residual=True),
         FEED_FORWARD,
         gemm(6, 32, 64, bias=True, residual=True),
         gemm(6, 5, 32, bias=True),
     ]
+    assert as_texts(problems) == as_texts(expected)
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
@@ -119,7 +120,7 @@ def test_a_fake_quantized_model_stays_in_int8(dynamo, tmp_path):
     problems, _ = workload(export(FakeQuantized(), IMAGE, tmp_path / "model.onnx", dynamo))
     assert problems == [
         conv("s8", 16, 3, 8, 3, bias=True, activation="relu"),
-        gemm(112, 12, 14, "s8", trans_b=True, out="f32", bias=True),  # A Flatten comes before the next quantizer.
+        gemm(112, 12, 14, "s8", trans_b=True, out="s8", bias=True),
         gemm(1, 10, 1344, "s8", trans_b=True, out="f32", bias=True),
     ]
 
@@ -147,10 +148,10 @@ def test_a_quantized_cnn_has_the_same_problems_in_channels_last(convolutions, fo
     fused = optimize(plain, "ALL")
     assert domain_ops(fused) >= {"QLinearConv", "QLinearAdd", "NhwcMaxPool", "QGemm"}
     expected = [
-        conv("u8", 16, 3, 16, 3, stride=2, pad=1, bias=True),
-        conv("u8", 4, 16, 24, bias=True),
-        conv("u8", 4, 24, 16, 3, pad=1, bias=True, residual=True, intermediate=True),
-        conv("u8", 1, 16, 10, bias=True),
+        conv("u8", 16, 3, 16, 3, stride=2, pad=1, bias=True, activation="relu"),
+        conv("u8", 4, 16, 24, epilogue="lookup(x, quantize(dequantize(acc), 1, scalar(x2)))"),
+        conv("u8", 4, 24, 16, 3, pad=1, bias=True, residual=True, intermediate=True, activation="relu"),
+        conv("u8", 1, 16, 10, bias=True, activation="relu"),
     ]
     assert workload(plain) == workload(fused) == (expected, [])
 
@@ -176,8 +177,8 @@ def test_a_fused_attention_gives_its_projection_in_floats_and_in_int8(encoder, t
     quantization.quantize_dynamic(fused, quantized, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
     quantized = optimize(quantized, "EXTENDED")
     assert domain_ops(quantized) >= {"QAttention", "DynamicQuantizeMatMul"}
-    epilogues = [{key: each[key] for key in ("bias", "activation") if key in each} for each in expected]
-    as_convolutions = [conv("u8", 1, each["k"], each["n"], n=6, out="f32") for each in expected]
     problems, reasons = workload(quantized)
-    assert problems == [sizes | epilogue for sizes, epilogue in zip(as_convolutions, epilogues, strict=True)]
+    # Their zero points and scales are known only to a run, so they are operands.
+    assert all("fma(scalar(x, u8), col(x2), dequantize(acc))" in each.pop("epilogue") for each in problems)
+    assert problems == [conv("u8", 1, each["k"], each["n"], n=6, out="f32") for each in expected]
     assert reasons == ["Tilewright has no QAttention"]

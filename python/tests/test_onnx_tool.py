@@ -79,10 +79,16 @@ def test_options_choose_batches_types_and_fusion(tool, network):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_both_quantized_forms_give_the_same_problems(tool, network, form):
     image = numpy.random.default_rng(0).standard_normal((1, 3, 12, 10), "float32")
-    # The quantizer folds the activations into the outputs' ranges.
-    expected = convolutions("u8", body={"residual": True, "intermediate": True})
+    # The quantizer folds the activations into the outputs' ranges, which then start at zero.
+    expected = convolutions(
+        "u8", {"activation": "relu"}, {"residual": True, "intermediate": True, "activation": "relu"}
+    )
     as_conv = {"op": "conv2d", "type": "u8", "n": 1, "h": 1, "w": 1, "c": 16, "k": 10, "filter": 1, "bias": True}
-    assert tool(quantize(network, image, form))[0] == [*expected, as_conv]
+    # The later of two layers takes their sum, and ONNX Runtime decides their order.
+    stem, skip, body = expected
+    summed = {name: body[name] for name in ("residual", "intermediate", "activation")}
+    swapped = [stem, convolutions("u8")[2], skip | summed]
+    assert tool(quantize(network, image, form))[0] in ([*expected, as_conv], [*swapped, as_conv])
     assert tool(quantize(network, image, form, "QInt8"))[0][-1] == head("s8") | {"out": "s8"}
 
 
@@ -109,7 +115,7 @@ def test_a_node_gives_its_problem(tool, node, inputs, expected):
     ("nodes", "inputs", "reason"),
     [
         ([make_node("Conv", "ab", "y")], {"a": [1, 2, 4, 4, 4], "b": [2, 2, 1, 1, 1]}, "it has 3 spatial axes"),
-        ([make_node("ConvTranspose", "ab", "y")], {"a": [1, 2, 4], "b": [2, 2, 1]}, "Tilewright has no ConvTranspose"),
+        ([make_node("Einsum", "ab", "y", equation="i,i")], {"a": [2], "b": [2]}, "Tilewright has no Einsum"),
         ([make_node("MatMul", "ab", "y")], dict.fromkeys("ab", numpy.zeros((2, 2))), "Tilewright has no type DOUBLE"),
         (
             [make_node("Compress", "ak", "b", axis=1), make_node("MatMul", "ab", "y")],

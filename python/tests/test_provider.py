@@ -19,7 +19,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as node_tests
 from torch import nn
 
-from onnx_models import export, model_of, node, quantize, run
+from onnx_models import as_texts, export, model_of, node, quantize, run, workload
 from provider_sessions import cpu_ops, plugin, session_of
 from support import IS_THOROUGH
 
@@ -91,7 +91,7 @@ def as_array(value):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("module", f"{OF_TENSORS} {WITH_CONSTANTS}".split())
 def test_onnxs_node_tests_pass_or_are_left_alone(module):
-    if module in ("cast", "depthtospace", "dequantizelinear", "quantizelinear", "resize"):
+    if module in ("cast", "dequantizelinear", "quantizelinear", "resize"):
         pytest.importorskip("onnx", minversion="1.24")  # Earlier cases do not load, or expect another align_corners.
     taken = 0
     for case in node_cases(module):
@@ -103,6 +103,7 @@ def test_onnxs_node_tests_pass_or_are_left_alone(module):
             name = model.graph.input.pop().name
             model.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
         # ONNX is ahead of ONNX Runtime in its opsets and types.
+        model.ir_version = min(model.ir_version, 12)
         model.opset_import[0].version = min(model.opset_import[0].version, 24)
         if not loads_on_cpu(model) or cpu_ops(session := session_of(model, optimized=False)):
             continue
@@ -157,6 +158,19 @@ def test_a_residual_joins_its_layer(dice, tmp_path):
     check(nodes, inputs, layer_numbers(dice, "uint8"), atol=1, record=tmp_path / "problems.json")
     (problem,) = recorded(tmp_path / "problems.json")
     assert problem.items() >= {"type": "u8", "bias": True, "residual": True, "intermediate": True}.items()
+
+
+def test_a_large_layer_of_few_channels_runs_on_pairs_of_pixels(dice, tmp_path):
+    nodes, constants = [node("QLinearConv", "x sx zx w sw zw sm zm bias")], layer_numbers(dice, "uint8", (8, 16, 1, 1))
+    model = model_of(nodes, {"x": codes(dice, "uint8", 1, 16, 2, 64)}, constants)
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "rows"
+    session = session_of(model, record=tmp_path / "problems.json")
+    for rows in (2, 128):
+        assert_agrees(session, model, {"x": codes(dice, "uint8", 1, 16, rows, 64)}, atol=0)
+    assert [(each["w"], each["c"], each["k"]) for each in recorded(tmp_path / "problems.json")] == [
+        (64, 16, 8),
+        (32, 32, 16),
+    ]
 
 
 def test_a_quantized_activation_is_a_table_in_its_layer(dice, tmp_path):
@@ -220,6 +234,21 @@ def test_a_dynamically_quantized_product_stays_in_integers(dice, tmp_path):
     for each in (nodes, [node("ms.DynamicQuantizeMatMul", "x w one")]):
         check(each, inputs, constants | {"one": numpy.float32(1)}, atol=1e-3, record=tmp_path / "problems.json")
     assert {each["type"] for each in recorded(tmp_path / "problems.json")} == {"u8"}
+
+
+def test_a_layer_takes_in_the_nodes_after_its_views(dice, tmp_path):
+    nodes = [
+        node("Conv", "x w", "image"),
+        node("Transpose", "image", "pixels", perm=[0, 2, 3, 1]),
+        node("Reshape", "pixels shape", "rows"),
+        node("Add", "rows bias", "shifted"),
+        node("Transpose", "z", "skip"),
+        node("Add", "shifted skip"),
+    ]
+    constants = {"w": floats(dice, 8, 4, 1, 1), "bias": floats(dice, 8), "shape": [-1, 8]}
+    inputs = {"x": floats(dice, 2, 4, 3, 5), "z": floats(dice, 8, 30)}
+    check(nodes, inputs, constants, atol=1e-5, record=tmp_path / "problems.json")
+    assert recorded(tmp_path / "problems.json")[0].items() >= {"bias": True, "residual": True}.items()
 
 
 def test_onnx_runtimes_fused_nodes_agree(dice):
@@ -345,27 +374,31 @@ class Network(nn.Module):
     ("form", "activations"),
     [("QDQ", "QInt8"), *(pytest.param(*each, marks=thorough) for each in [("QOperator", "QUInt8"), (None, None)])],
 )
-def test_a_network_runs_whole_at_any_batch(dice, form, activations, tmp_path):
+def test_a_network_runs_whole_at_any_batch_as_the_tool_lists_it(dice, form, activations, tmp_path):
     path = export(Network(), (1, 3, 16, 24), tmp_path / "float.onnx")
-    model = onnx.load(quantize(path, floats(dice, 8, 3, 16, 24), form, activations) if form else path)
-    session = session_of(model)
+    path = quantize(path, floats(dice, 8, 3, 16, 24), form, activations) if form else path
+    session = session_of(model := onnx.load(path), record=tmp_path / "problems.json")
     assert cpu_ops(session) == []
     for batch in (3, 2):
         inputs = {"x": floats(dice, batch, 3, 16, 24)}
         largest = abs(run(model, inputs)[model.graph.output[0].name]).max()
         assert_agrees(session, model, inputs, atol=largest * (0.03 if form else 1e-5), optimized=True)
+    listed = [each for batch in (3, 2) for each in workload(path, batch=batch)[0]]
+    assert as_texts(listed) == as_texts(recorded(tmp_path / "problems.json"))
 
 
 def test_pretrained_resnet18(dice, tmp_path):
     network = pytest.importorskip("timm").create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True)
     image = floats(dice, 1, 3, 32, 32)
-    model = onnx.load(quantize(export(network, image.shape, tmp_path / "float.onnx"), image, "QDQ"))
+    model = onnx.load(path := quantize(export(network, image.shape, tmp_path / "float.onnx"), image, "QDQ"))
     session = session_of(model, record=tmp_path / "problems.json")
     assert cpu_ops(session) == []
     (actual,), (expected,) = session.run(None, {"x": image}), run(model, {"x": image}).values()
     # A tie that rounds the other way spreads through the later layers.
     assert numpy.corrcoef(actual, expected)[0, 1] > 0.997
-    assert {(each["type"], each.get("epilogue")) for each in recorded(tmp_path / "problems.json")} == {("u8", None)}
+    problems = recorded(tmp_path / "problems.json")
+    assert {(each["type"], each.get("epilogue")) for each in problems} == {("u8", None)}
+    assert set(as_texts(workload(path)[0])) == set(as_texts(problems))
 
 
 # Sessions

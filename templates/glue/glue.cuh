@@ -2,8 +2,8 @@
 // applies the epilogue, and stores the results.
 //
 // `K` has the types `in` and `out`, the length of a `run`, the number of the epilogue's `operands`, and whether it is
-// `windowed`, `takes_max` and `takes_root`. `K::access_bytes` has the widest access that each tensor's runs allow, or 0
-// where their elements are no neighbours.
+// `windowed`, `takes_max` and `takes_root`. A window loads `taps_at_once`. `K::access_bytes` has the widest access that
+// each tensor's runs allow, or 0 where their elements are no neighbours.
 #pragma once
 
 #include "templates/epilogue/expression.cuh"
@@ -16,9 +16,10 @@ class GlueThread {
  public:
   using Run = float[K::run];
 
-  TW_DEVICE explicit GlueThread(const GlueParameters& parameters)
-      : parameters_(parameters), block_runs_(K::windowed ? glue_threads / parameters.parts : glue_threads) {
-    u32 rest = blockIdx.x * block_runs_ + threadIdx.x % block_runs_;
+  TW_DEVICE explicit GlueThread(const GlueParameters& parameters) : parameters_(parameters) {
+    const u32 block_runs = K::windowed ? parameters.block_runs : glue_threads;
+    u32 rest =
+        blockIdx.x * block_runs + (K::windowed ? threadIdx.x >> parameters.run_shift & (block_runs - 1) : threadIdx.x);
     exists_ = rest < parameters.runs;
 #pragma unroll
     for (int axis = 0; axis < max_glue_axes; ++axis) {
@@ -31,21 +32,23 @@ class GlueThread {
 
   TW_DEVICE void work() const {
     follow_previous_kernel();
+    // Each wait for memory adds to a small kernel's time, so all loads start as early as the registers allow.
     Run acc;
+    Run operands[max_expression_operands] = {};
+    load_operands</*Scalars=*/true>(operands);
     if constexpr (K::windowed) {
-      if constexpr (K::takes_max && !is_float(K::in) && K::access_bytes[glue_input] > 0) {
+      if constexpr (K::takes_max && !is_float(K::in)) {
         find_largest_codes(acc);
       } else {
         reduce_part(acc);
       }
       join_parts(acc);
     } else {
-      load<K::in, glue_input>(acc, offset_in(glue_input), exists_);
+      read_values<K::in>(acc, load<K::in, glue_input>(offset_in(glue_input), exists_));
     }
-    if (!exists_ || part() != 0) return;
+    if (K::windowed && part() != 0) return;
+    load_operands</*Scalars=*/false>(operands);
 
-    Run operands[max_expression_operands] = {};
-    load_operands(operands);
     Run results;
 #pragma unroll
     for (int e = 0; e < K::run; ++e) {
@@ -54,11 +57,11 @@ class GlueThread {
       for (int position = 0; position < max_expression_operands; ++position) own[position] = operands[position][e];
       results[e] = Formula<K>::value(K::takes_root ? sqrtf(acc[e]) : acc[e], own, parameters_.addresses);
     }
-    store(results);
+    if (exists_) store(results);
   }
 
  private:
-  TW_DEVICE u32 part() const { return threadIdx.x / block_runs_; }
+  TW_DEVICE u32 part() const { return threadIdx.x >> parameters_.part_shift & (parameters_.parts - 1); }
 
   TW_DEVICE u32 offset_in(int tensor) const {
     u32 offset = 0;
@@ -74,40 +77,54 @@ class GlueThread {
     return __uint_as_float(__byte_perm(0x4b000000, steps, 0x3004 + byte)) - float((1 << 23) - quantized_min(T));
   }
 
+  template <Type T>
+  using RunBits = ElementBits<T, K::run>;
+
+  /// Unless it is `wanted`, each word is `otherwise`.
   template <Type T, int Tensor>
-  TW_DEVICE void load(Run& values, u32 offset, bool wanted) const {
-    constexpr int access_bytes = K::access_bytes[Tensor];
-    constexpr int run_bytes = K::run * bytes_of(T);
+  TW_DEVICE RunBits<T> load(u32 offset, bool wanted, u32 otherwise = 0) const {
+    constexpr int bytes = bytes_of(T);
     const u64 address = parameters_.addresses[Tensor];
-    if constexpr (access_bytes == 0) {
-#pragma unroll
-      for (int e = 0; e < K::run; ++e)
-        values[e] = float(from_bits<T>(load_element<T>(address, offset + e * parameters_.strides[Tensor][0], wanted)));
+    if constexpr (K::access_bytes[Tensor] > 0) {
+      return load_pieces<K::run * bytes, K::access_bytes[Tensor]>(
+          address, {.address = u64{offset} * bytes, .bytes = K::run * bytes, .exists = wanted, .fill = otherwise});
     } else {
-      const auto bits = load_pieces<run_bytes, access_bytes>(address, {u64{offset} * bytes_of(T), run_bytes, wanted});
+      RunBits<T> bits{};
 #pragma unroll
       for (int e = 0; e < K::run; ++e) {
-        if constexpr (is_float(T)) {
-          values[e] = from_bits<T>(bits, e);
-        } else {
-          values[e] = value_of_code<T>(bits.reg[e / 4] ^ sign_bits_of(T), e % 4);
-        }
+        const u64 place = address + u64{offset + e * parameters_.strides[Tensor][0]} * bytes;
+        bits.reg[e * bytes / 4] |= load_global<bytes>(place, wanted, otherwise & bytes_below(bytes)).reg[0]
+                                   << e * bytes % 4 * 8;
+      }
+      return bits;
+    }
+  }
+
+  template <Type T>
+  static TW_DEVICE void read_values(Run& values, const RunBits<T>& bits) {
+#pragma unroll
+    for (int e = 0; e < K::run; ++e) {
+      if constexpr (is_float(T)) {
+        values[e] = from_bits<T>(bits, e);
+      } else {
+        values[e] = value_of_code<T>(bits.reg[e / 4] ^ sign_bits_of(T), e % 4);
       }
     }
   }
 
-  template <int Position = 0>
+  /// Either the scalars, or the full operands.
+  template <bool Scalars, int Position = 0>
   TW_DEVICE void load_operands(Run (&operands)[max_expression_operands]) const {
     if constexpr (Position < K::operands) {
       constexpr Leaf leaf = Formula<K>::leaves[Position];
-      if constexpr (leaf.kind == LeafKind::scalar) {
+      if constexpr (Scalars && leaf.kind == LeafKind::scalar) {
         const auto value = float(from_bits<leaf.type>(load_element<leaf.type>(parameters_.addresses[Position], 0)));
 #pragma unroll
         for (float& each : operands[Position]) each = value;
-      } else if constexpr (leaf.kind != LeafKind::table) {
-        load<leaf.type, Position>(operands[Position], offset_in(Position), true);
+      } else if constexpr (!Scalars && leaf.kind != LeafKind::scalar && leaf.kind != LeafKind::table) {
+        read_values<leaf.type>(operands[Position], load<leaf.type, Position>(offset_in(Position), exists_));
       }
-      load_operands<Position + 1>(operands);
+      load_operands<Scalars, Position + 1>(operands);
     }
   }
 
@@ -145,35 +162,52 @@ class GlueThread {
   /// What a window without a tap gives: minus infinity, or zero.
   static TW_DEVICE float nothing() { return K::takes_max ? __uint_as_float(0xff800000) : 0; }
 
-  /// Calls `visit(offset, is_read, weight)`. The threads of a window take its taps in turns.
+  /// Calls `visit(bits, is_read, weight)`, where a code that is not read is the lowest. The threads of a window take
+  /// its taps in turns.
   template <class Visit>
   TW_DEVICE void for_each_tap(Visit visit) const {
-    const WindowAxis& rows = parameters_.rows;
-    const WindowAxis& cols = parameters_.cols;
-    const auto tap_of = [&](const WindowAxis& axis, u32 output, u32 nth) {
-      return load_global<window_tap_bytes>(axis.taps + (u64{output} * axis.count + nth) * window_tap_bytes);
-    };
+    constexpr int count = K::taps_at_once;
+    constexpr u32 lowest = is_float(K::in) ? 0 : sign_bits_of(K::in);
+    const u32 taps = exists_ ? parameters_.rows.count * parameters_.cols.count : 0;
     const u32 image = offset_in(glue_input);
-#pragma unroll 4
-    for (u32 tap = part(); tap < rows.count * cols.count; tap += parameters_.parts) {
-      const auto row = tap_of(rows, place_[2], parameters_.by_col_taps.quotient(tap));
-      const auto col = tap_of(cols, place_[1], parameters_.by_col_taps.remainder(tap));
-      visit(image + row.reg[0] * rows.stride + col.reg[0] * cols.stride,
-            exists_ && int(row.reg[0]) >= 0 && int(col.reg[0]) >= 0,
-            K::takes_max ? 1 : from_bits<Type::f32>(row, 1) * from_bits<Type::f32>(col, 1));
+    for (u32 first = part(); first < taps; first += count * parameters_.parts) {
+      // Loads stay in their order, so one loop over all three steps would wait for each tap in turn.
+      Bits<window_tap_bytes> rows[count] = {};
+      Bits<window_tap_bytes> cols[count] = {};
+      RunBits<K::in> bits[count];
+      const auto is_read = [&](int i) { return int(rows[i].reg[0] | cols[i].reg[0]) >= 0; };
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const u32 tap = first + i * parameters_.parts;
+        const auto tap_of = [&](const WindowAxis& axis, u32 output, u32 nth) {
+          return load_global<window_tap_bytes>(axis.taps + u64{output * axis.count + nth} * window_tap_bytes,
+                                               tap < taps, ~0U);
+        };
+        rows[i] = tap_of(parameters_.rows, place_[2], parameters_.by_col_taps.quotient(tap));
+        cols[i] = tap_of(parameters_.cols, place_[1], parameters_.by_col_taps.remainder(tap));
+      }
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        const u32 offset = image + rows[i].reg[0] * parameters_.rows.stride + cols[i].reg[0] * parameters_.cols.stride;
+        bits[i] = load<K::in, glue_input>(offset, is_read(i), lowest);
+      }
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        visit(bits[i], is_read(i),
+              K::takes_max ? 1 : from_bits<Type::f32>(rows[i], 1) * from_bits<Type::f32>(cols[i], 1));
     }
   }
 
   TW_DEVICE void reduce_part(Run& acc) const {
 #pragma unroll
     for (float& each : acc) each = nothing();
-    for_each_tap([&](u32 offset, bool is_read, float weight) {
+    for_each_tap([&](const RunBits<K::in>& bits, bool is_read, float weight) {
       Run values;
-      load<K::in, glue_input>(values, offset, is_read);
+      read_values<K::in>(values, bits);
 #pragma unroll
       for (int e = 0; e < K::run; ++e) {
         const float value = values[e] - parameters_.zero_point;
-        if constexpr (K::takes_max || is_float(K::in)) {
+        if constexpr (is_float(K::in)) {
           acc[e] = joined(acc[e], is_read ? value * weight : nothing());
         } else {
           acc[e] = fmaf(value, is_read ? weight : 0, acc[e]);  // A code is finite, whatever was loaded.
@@ -184,21 +218,22 @@ class GlueThread {
 
   /// As reduce_part(), in a quarter of the instructions: of two words, the larger has the larger top byte.
   TW_DEVICE void find_largest_codes(Run& acc) const {
-    u32 largest[K::run] = {};
+    u32 largest[K::run];
+#pragma unroll
+    for (u32& each : largest) each = sign_bits_of(K::in) << 24;
     bool has_read = false;
-    for_each_tap([&](u32 offset, bool is_read, float /*weight*/) {
-      const auto bits = load_pieces<K::run, K::access_bytes[glue_input]>(parameters_.addresses[glue_input],
-                                                                         {offset, K::run, is_read});
+    for_each_tap([&](const RunBits<K::in>& bits, bool is_read, float /*weight*/) {
       has_read = has_read || is_read;
 #pragma unroll
       for (int e = 0; e < K::run; ++e) {
-        const u32 steps = is_read ? bits.reg[e / 4] ^ sign_bits_of(K::in) : 0;
-        largest[e] = max_of(largest[e], steps << (24 - e % 4 * 8));
+        const u32 word = bits.reg[e / 4] << (24 - e % 4 * 8);
+        largest[e] = K::in == Type::s8 ? u32(max_of(int(largest[e]), int(word))) : max_of(largest[e], word);
       }
     });
 #pragma unroll
     for (int e = 0; e < K::run; ++e)
-      acc[e] = has_read ? value_of_code<K::in>(largest[e], 3) - parameters_.zero_point : nothing();
+      acc[e] =
+          has_read ? value_of_code<K::in>(largest[e] ^ sign_bits_of(K::in), 3) - parameters_.zero_point : nothing();
   }
 
   /// Halves the parts until the first has the whole. A thread writes its place in shared memory at most once.
@@ -213,13 +248,14 @@ class GlueThread {
       if (part() < half) {
 #pragma unroll
         for (int e = 0; e < K::run; ++e)
-          acc[e] = joined(acc[e], from_bits<Type::f32>(load_shared<4>(place_of(threadIdx.x + half * block_runs_, e))));
+          acc[e] =
+              joined(acc[e],
+                     from_bits<Type::f32>(load_shared<4>(place_of(threadIdx.x + (half << parameters_.part_shift), e))));
       }
     }
   }
 
   const GlueParameters& parameters_;
-  u32 block_runs_;
   u32 place_[max_glue_axes] = {};  // Of the run's first element.
   bool exists_;
 };

@@ -33,6 +33,8 @@ struct GlueParameters {
   WindowAxis rows, cols;
   Divisor by_col_taps;
   u32 parts;  // So many threads of a block share one window. It is a power of two.
+  u32 block_runs;
+  u32 part_shift, run_shift;  // Where a thread's number has the bits of its part, and those of its run.
   float zero_point;
 };
 

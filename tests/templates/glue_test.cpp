@@ -33,6 +33,34 @@ Glue global_sum() {
           .window = window};
 }
 
+/// 3 x 3 windows of signed codes with a stride of 2, which reach over the top and the left. It is large, so a thread
+/// takes 16 channels.
+Glue max_pool() {
+  ImageWindow window{.input_size = 32, .rows = {}, .cols = {}, .takes_max = true};
+  for (int tap = 0; tap < 48; ++tap) window.rows.push_back({tap / 3 * 2 + tap % 3 - 1});
+  window.cols = window.rows;
+  return {.sizes = {1, 16, 16, 1024},
+          .input = {Type::s8, {0, 32768, 1024, 1}},
+          .output = {Type::s8, {0, 16384, 1024, 1}},
+          .window = window};
+}
+
+/// Runs glue that has a window.
+template <class Out, class In>
+std::vector<Out> window_results(const Glue& glue, const std::vector<In>& x, std::size_t count) {
+  twin::Machine machine;
+  Memory memory(machine);
+  std::vector<WindowTap> taps = glue.window->rows;
+  taps.insert(taps.end(), glue.window->cols.begin(), glue.window->cols.end());
+  const Recipe recipe = glue_recipe(glue);
+  Bindings bindings(recipe.operands);
+  bindings.set(Operand::input, memory.upload(x));
+  bindings.set(Operand::weights, memory.upload(taps));
+  bindings.set(Operand::output, memory.allocate(count * sizeof(Out)));
+  machine.run(recipe, bindings);
+  return memory.download<Out>(bindings[Operand::output], count);
+}
+
 TEST(Glue, TransposesBroadcastsAndQuantizesIntoAPartOfItsOutput) {
   twin::Machine machine;
   Memory memory(machine);
@@ -55,29 +83,32 @@ TEST(Glue, TransposesBroadcastsAndQuantizesIntoAPartOfItsOutput) {
 }
 
 TEST(Glue, SharesALargeWindowAmongThreads) {
-  twin::Machine machine;
-  Memory memory(machine);
   std::vector<unsigned char> x(99 * 16);
   std::ranges::generate(x, [random = std::mt19937(1)]() mutable { return random() % 256; });
-  const Glue glue = global_sum();
-  std::vector<WindowTap> taps = glue.window->rows;
-  taps.insert(taps.end(), glue.window->cols.begin(), glue.window->cols.end());
-  const Recipe recipe = glue_recipe(glue);
-  ASSERT_GT(recipe.launches.front().shared_bytes, 0);
-  Bindings bindings(recipe.operands);
-  bindings.set(Operand::input, memory.upload(x));
-  bindings.set(Operand::weights, memory.upload(taps));
-  bindings.set(Operand::output, memory.allocate(64));
-  machine.run(recipe, bindings);
-
+  ASSERT_GT(glue_recipe(global_sum()).launches.front().shared_bytes, 0);
   std::vector<float> expected(16);
   for (int i = 0; i < 99 * 16; ++i) expected[i % 16] += i / 16 % 11 == 10 ? 0 : 2 * float(x[i] - 3);
-  EXPECT_EQ(memory.download<float>(bindings[Operand::output], 16), expected);
+  EXPECT_EQ(window_results<float>(global_sum(), x, 16), expected);
+}
+
+TEST(Glue, FindsTheLargestSignedCodes) {
+  std::vector<signed char> x(1 << 20);
+  std::ranges::generate(x, [random = std::mt19937(2)]() mutable { return random() % 150 - 128; });
+  std::vector<signed char> expected(1 << 18, -128);
+  for (int i = 0; i < 1 << 18; ++i) {
+    const int y = i / 16384 * 2;
+    const int column = i / 1024 % 16 * 2;
+    for (int row = std::max(y - 1, 0); row <= y + 1; ++row) {
+      for (int col = std::max(column - 1, 0); col <= column + 1; ++col)
+        expected[i] = std::max(expected[i], x[(row * 32 + col) * 1024 + i % 1024]);
+    }
+  }
+  EXPECT_TRUE(window_results<signed char>(max_pool(), x, expected.size()) == expected);
 }
 
 TEST(Glue, CompilesWithoutLocalMemory) {
   for (const int architecture : {75, 90}) {
-    for (const Glue& glue : {quantizing_transpose(), global_sum()}) {
+    for (const Glue& glue : {quantizing_transpose(), global_sum(), max_pool()}) {
       const std::string log = compile(glue_recipe(glue).launches.front().kernel, architecture).log;
       EXPECT_THAT(log, testing::HasSubstr(" 0 bytes stack frame"));
       EXPECT_THAT(log, testing::Not(testing::HasSubstr("warning")));

@@ -49,8 +49,8 @@ void nhwc_fused_conv(NodeReader& node) {
 void nhwc_conv(NodeReader& node) {
   Terms inputs = layer_inputs(node);
   if (inputs[1].rank() != 4) refuse("it has {} spatial axes", inputs[1].rank() - 2);
-  node.require_producer(inputs[1]);
   const bool is_fixed = inputs[1].is_fixed;
+  if (is_fixed) node.require_producer(inputs[1]);
   inputs[1] = add_transpose(node, inputs[1], {0, 3, 1, 2});
   inputs[1].is_fixed = is_fixed;
   with_channels_last(node, inputs, convolution);

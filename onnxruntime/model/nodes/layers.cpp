@@ -54,7 +54,7 @@ Term convolution(NodeReader& node, const Terms& inputs) {
   const std::int64_t rank = inputs[0].rank();
   if ((rank != 3 && rank != 4) || weights.rank() != rank) refuse("it has {} spatial axes", rank - 2);
   if (!weights.is_fixed) node.require_listing("its weights are no constant");
-  if (!node.is_listed()) node.require_producer(weights);
+  if (weights.is_fixed && !node.is_listed()) node.require_producer(weights);
   const std::vector<Slide> slides = slides_of(node, {weights.sizes.begin() + 2, weights.sizes.end()});
   return node.add(Convolution{rank == 4 ? slides.front() : Slide(), slides.back(), node.integer("group", 1)}, inputs);
 }

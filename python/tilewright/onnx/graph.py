@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx_ir as ir
-import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
-from tilewright.onnx.nodes import is_op
+from tilewright.onnx.nodes import MICROSOFT, is_op, name_of
 from tilewright.onnx.shapes import infer_shapes, is_standard
 
 
@@ -30,6 +29,8 @@ def load(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) ->
         passes.RemoveInitializersFromInputsPass()(model)
         _fix_dimensions(model.graph, dims or {})
         infer_shapes(model)
+        for node in list(model.graph.all_nodes()):
+            _expose_projection(node)
         optimizer.remove_unused_nodes(model)
     # onnx_ir and onnxscript raise the last two for an invalid node.
     except (DecodeError, RuntimeError, TypeError) as error:
@@ -39,10 +40,12 @@ def load(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) ->
 
 def _optimized(path: str | os.PathLike[str], model: ir.Model) -> ir.Model:
     """After the rewrites that ONNX Runtime makes before it asks a provider, such as folding a batch norm."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     try:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         if any(each.dtype == ir.DataType.FLOAT16 for each in (*model.graph.inputs, *model.graph.initializers.values())):
             raise ValueError("on a CPU it would widen float16")
         with tempfile.TemporaryDirectory() as folder:
@@ -57,6 +60,26 @@ def _optimized(path: str | os.PathLike[str], model: ir.Model) -> ir.Model:
             f"ONNX Runtime has not rewritten the model, so the provider's epilogues may differ: {error}"
         ]
         return model
+
+
+def _expose_projection(node: ir.Node) -> None:
+    """These attention ops begin with one GEMM for queries, keys and values. It becomes nodes that the op reads."""
+    x, weights, bias, x_scale, weights_scale, _, x_zero, weights_zero = [*node.inputs, *[None] * 8][:8]
+    if node.domain != MICROSOFT or node.graph is None or not (x and x.shape and weights and weights.shape):
+        return
+    name = f"{name_of(node)}/projection"
+    if node.op_type == "QAttention":
+        inputs = [x, weights, x_scale, weights_scale, x_zero, weights_zero, bias]
+        parts = [ir.node("MatMulIntegerToFloat", inputs, domain=MICROSOFT, name=name)]
+    elif node.op_type in ("Attention", "PackedAttention", "DecoderMaskedSelfAttention"):
+        parts = [ir.node("MatMul", [x, weights], name=name)]
+        parts += [ir.node("Add", [parts[0].outputs[0], bias])] if bias else []
+    else:
+        return
+    for part in parts:
+        part.outputs[0].shape, part.outputs[0].type = ir.Shape([*x.shape[:-1], weights.shape[-1]]), (bias or x).type
+    node.graph.insert_before(node, parts)
+    node.replace_input_with(0, parts[-1].outputs[0])
 
 
 def _open_dimensions(graph: ir.Graph) -> Iterator[tuple[ir.Value, int, str]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,8 @@ from tilewright.problems import Type
 _FLOAT_TYPES = ("f16", "bf16", "f32")
 # An op with one of these in its name multiplies matrices.
 _KINDRED = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "MoE", "LSTM", "GRU", "RNN")
-_PLAIN_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING, ir.AttributeType.INTS)
+_PLAIN_ATTRIBUTES = [ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")]
+_NIBBLES = (ir.DataType.INT4, ir.DataType.UINT4)
 
 
 @dataclass
@@ -22,41 +24,57 @@ class Findings:
     problems: list[tuple[str, Gemm | Conv2d]] = field(default_factory=list)
     """One for each layer, with its node's name."""
     left_out: list[tuple[str, str]] = field(default_factory=list)
-    """Nodes that multiply matrices but that the provider leaves to ONNX Runtime, each with the reason."""
+    """Nodes that multiply matrices but are no problem of Tilewright's, each with the reason."""
     others: Counter[str] = field(default_factory=Counter)
-    """The rest of the nodes that it leaves, by op."""
+    """The rest of the nodes that no problem covers, by op."""
     notes: set[str] = field(default_factory=set)
 
 
 def find_problems(model: ir.Model, *, floats: Type | None = None, fuse: bool = True) -> Findings:
-    """`model` is from `load`. `floats` replaces every float type. `fuse` takes in residuals and activations.
-
-    Raises ValueError for sizes that do not fit their nodes.
-    """
-    nodes = [node for node in model.graph if not is_op(node, "Constant")]
-    values = {each.name: _value(each) for node in nodes for each in (*node.inputs, *node.outputs) if each and each.name}
-    outputs = [each.name or "" for each in model.graph.outputs]
-    problems, reasons = _core.list_onnx([_node(each, model) for each in nodes], values, outputs, fuse)
+    """`model` is from `load`. `floats` replaces every float type. `fuse` takes in residuals and activations."""
+    nodes = [node for node in model.graph.all_nodes() if not is_op(node, "Constant")]
+    names = _distinct_names(value for node in nodes for value in (*node.inputs, *node.outputs) if value)
+    problems, reasons, covered = _core.list_onnx(
+        [_node(each, model, names) for each in nodes],
+        {name: _value(value) for value, name in names.items()},
+        [name for value, name in names.items() if value.is_graph_output()],
+        fuse,
+    )
     findings = Findings([(name, _with_floats(problem, floats)) for name, problem in problems])
     findings.notes.update(model.meta.get("notes", ()))
     for node, reason in zip(nodes, reasons, strict=True):
         if reason and any(word in node.op_type for word in _KINDRED):
             findings.left_out.append((name_of(node), reason))
-        elif reason:
+        elif reason or not (name_of(node) in covered or node.op_type == "DequantizeLinear"):
             findings.others[node.op_type] += 1
     return findings
 
 
+def _distinct_names(values: Iterable[ir.Value]) -> dict[ir.Value, str]:
+    """The bodies of an If may use the same names. A result that is left out has none."""
+    names, uses = {}, Counter[str]()
+    for value in dict.fromkeys(values):
+        if name := value.name:
+            names[value] = name + "'" * uses[name]
+            uses[name] += 1
+    return names
+
+
 def _value(value: ir.Value) -> tuple[int, list[int] | None, bytes | None]:
-    if (tensor := ir.convenience.get_const_tensor(value)) is not None and tensor.dtype != ir.DataType.STRING:
-        return tensor.dtype, list(tensor.shape.numpy()), tensor.tobytes()
-    sizes = None if value.shape is None else [size if isinstance(size, int) else -1 for size in value.shape]
-    return value.dtype or 0, sizes, None
+    """Its type, its sizes, and a constant's elements, in which a 4-bit code has a byte to itself."""
+    if (tensor := ir.convenience.get_const_tensor(value)) is None or tensor.dtype == ir.DataType.STRING:
+        sizes = None if value.shape is None else [size if isinstance(size, int) else -1 for size in value.shape]
+        return value.dtype or 0, sizes, None
+    try:
+        elements = tensor.numpy().astype("int8").tobytes() if tensor.dtype in _NIBBLES else tensor.tobytes()
+    except OSError:  # A model can be listed without the file that has its weights.
+        elements = None
+    return tensor.dtype, list(tensor.shape.numpy()), elements
 
 
-def _node(node: ir.Node, model: ir.Model) -> Any:
+def _node(node: ir.Node, model: ir.Model, names: Mapping[Any, str]) -> Any:
     op = f"{node.domain}.{node.op_type}".removeprefix(".")
-    inputs, outputs = ([each.name or "" if each else "" for each in names] for names in (node.inputs, node.outputs))
+    inputs, outputs = ([names.get(each, "") for each in values] for values in (node.inputs, node.outputs))
     attributes = {
         name: each.value if each.type in _PLAIN_ATTRIBUTES else None for name, each in node.attributes.items()
     }

@@ -8,8 +8,6 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-import onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as native
 from onnxscript.optimizer import constant_folding
 
 from tilewright.onnx.nodes import MICROSOFT, NO_SHAPE, has_shape, is_op
@@ -73,6 +71,10 @@ def _infer_by_onnx_runtime(node: ir.Node) -> None:
     if not all(has_shape(each) for each in node.inputs if each):
         return
     try:
+        # Users have it under several package names, so it is no dependency.
+        import onnxruntime
+        from onnxruntime.capi import onnxruntime_pybind11_state as native
+
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # Unlike the public class, this only loads the model. So an op needs no kernel on this machine.

@@ -1,0 +1,1 @@
+../../python/tilewright/_nvrtc.py
