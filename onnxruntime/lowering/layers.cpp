@@ -117,7 +117,7 @@ void lower_in_floats(Lowering& lowering, const Op& op) {
     const Tensor bias = builder.as_dense(floats_at(2), {0});
     formula = formula + expr::col(builder.name_for(bias), bias.type);
   }
-  const Op& last = lowering.take_views(op, layer.sizes, layer.order);
+  const Op& last = *lowering.take_views(&op, layer.sizes, layer.order);
   const Chain chain = lowering.chain_from(last, formula, layer.sizes, layer.operand_rule(builder));
   const Fusion fusion = fuse(layer.problem, chain.nodes, {.fold_columns = false});
   add_layer(lowering, layer, fusion, std::span(chain.ops).first(fusion.nodes), input,

@@ -57,9 +57,8 @@ class Lowering {
   [[nodiscard]] const Op* sole_reader(const std::string& name) const;
 
   /// Marks the views after a layer as done, as long as its result needs only other sizes and another order for them.
-  /// Gives the
-  /// last, or else the layer.
-  const Op& take_views(const Op& layer, Sizes& sizes, Order& order);
+  /// Gives the last, or else the layer.
+  const Op* take_views(const Op* layer, Sizes& sizes, Order& order);
 
   /// `formula` gives the result of `first`, which has these sizes.
   Chain chain_from(const Op& first, const Expression& formula, const Sizes& sizes, const OperandRule& rule);

@@ -272,7 +272,7 @@ bool lower_in_integers(Lowering& lowering, const Op& op) {
   std::optional<IntegerLayer> found = match_integer_layer(lowering, op, weights);
   if (!found) return false;
   if (bias) check_bias(*bias, found->layer);
-  found->last = &lowering.take_views(op, found->layer.sizes, found->layer.order);
+  found->last = lowering.take_views(&op, found->layer.sizes, found->layer.order);
   if (op.type == Type::s32) {
     std::visit([](auto& problem) { problem.out = Type::s32; }, found->layer.problem);
     add_layer(lowering, found->layer, {1, found->layer.problem, {}}, std::span(&found->last, 1), found->input,

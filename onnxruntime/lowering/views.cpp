@@ -21,11 +21,11 @@ std::optional<std::size_t> axis_after(const Sizes& before, std::size_t axis, con
 
 }  // namespace
 
-const Op& Lowering::take_views(const Op& layer, Sizes& sizes, Order& order) {
-  const Op* next = sole_reader(layer.output);
+const Op* Lowering::take_views(const Op* layer, Sizes& sizes, Order& order) {
+  const Op* next = sole_reader(layer->output);
   if (next == nullptr || !has_lists(*next) || std::ssize(sizes) != next->input_ranks.front()) return layer;
   if (const auto* transpose = std::get_if<Transpose>(&next->work)) {
-    sizes = Tensor{0, layer.type, sizes, sizes}.transposed(transpose->order).sizes;
+    sizes = Tensor{0, layer->type, sizes, sizes}.transposed(transpose->order).sizes;
     for (std::int64_t& axis : order) axis = std::ranges::find(transpose->order, axis) - transpose->order.begin();
   } else if (const auto* reshape = std::get_if<Reshape>(&next->work);
              reshape != nullptr && order == row_major(order.size())) {
@@ -39,7 +39,7 @@ const Op& Lowering::take_views(const Op& layer, Sizes& sizes, Order& order) {
     return layer;
   }
   done_.insert(next);
-  return take_views(*next, sizes, order);
+  return take_views(next, sizes, order);
 }
 
 void Lowering::lower_concat(const Op& op, std::size_t axis) {

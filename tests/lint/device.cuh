@@ -30,6 +30,7 @@ __device__ float __fdividef(float a, float b);
 __device__ float fmaf(float a, float b, float c);
 __device__ float fminf(float a, float b);
 __device__ float fmaxf(float a, float b);
+__device__ float sqrtf(float value);
 __device__ float fabsf(float value);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 

@@ -54,7 +54,7 @@ Term product_of_codes(NodeReader& node, const Term& codes, const Term& zero, std
   const Term weights = node.input(weights_index);
   const Term real_weights = less_zero_point(node, weights, weights_zero_index, -1);
   if (count_of(zero.sizes) != 1 || zero.rank() > 1) refuse("its input has several zero points");
-  const Term product = matmul(node, {dequantize_by(node, codes, {{}}, 0), real_weights});
+  Term product = matmul(node, {dequantize_by(node, codes, {{}}, 0), real_weights});
   if (!node.is_constant(weights_index) || weights.rank() != 2) {
     node.require_listing("its zero point is no constant, and its weights are no constant matrix");
     return product;
