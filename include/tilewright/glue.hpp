@@ -31,8 +31,8 @@ struct ImageWindow {
   Pair input_size = 0;
   std::vector<WindowTap> rows;  ///< Equally many for each output row, one row after the other.
   std::vector<WindowTap> cols;
-  bool takes_max = false;  ///< The largest value. Otherwise the sum of the values times both weights.
-  int zero_point = 0;      ///< Subtracted from each value that is read.
+  bool takes_max = false;   ///< The largest value. Otherwise the sum of the values times both weights.
+  int zero_point = 0;       ///< Subtracted from each value that is read.
   bool takes_root = false;  ///< The square root of that result, as for a norm.
 };
 
