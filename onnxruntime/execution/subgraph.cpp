@@ -1,6 +1,7 @@
 #include "onnxruntime/execution/subgraph.hpp"
 
 #include <algorithm>
+#include <future>
 
 #include "common/hash.hpp"
 #include "onnxruntime/lowering/lowering.hpp"
@@ -72,7 +73,7 @@ Buffer Subgraph::uploaded(const Constant& constant) {
 }
 
 PackedWeights Subgraph::packed_weights(const Plan& plan, const LayerWork& layer, const Constant& weights) {
-  const auto key = std::pair(layer.name, std::get<Conv2d>(plan.problem()).out);
+  const auto key = std::tuple(layer.name, std::get<Conv2d>(plan.problem()).out, hash_of(weights.bytes));
   if (!packed_.contains(key)) {
     const Buffer from = upload_to_gpu(weights.bytes.data(), weights.bytes.size(), context_.device());
     const Buffer to = allocate_on_gpu(plan.packed_weights_bytes());
@@ -96,8 +97,10 @@ void Subgraph::add_plans(Instance& instance) {
       glues.push_back(std::get<Glue>(step.work));
     }
   }
+  // Glue compiles on the cores that the last layers leave idle.
+  auto planned_glue = std::async(std::launch::async, [&] { return context_.plan_glue(glues); });
   const std::vector<Plan> plans = context_.plan_all(problems, layouts);
-  const std::vector<GluePlan> glue_plans = context_.plan_glue(glues);
+  const std::vector<GluePlan> glue_plans = planned_glue.get();
 
   auto next_plan = plans.begin();
   auto next_glue = glue_plans.begin();

@@ -15,18 +15,22 @@ bool is_reachable(const OrtMemoryDevice* memory) {
   return is_on_gpu(memory) || Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU;
 }
 
+/// Returns when they have arrived. `gpu` is the memory of one side.
+void copy_bytes(void* to, const Ort::ConstValue& from, const OrtMemoryDevice* gpu, CUstream stream) {
+  if (from.GetTensorSizeInBytes() == 0) return;
+  const ContextScope scope(int(Ort::GetEpApi().MemoryDevice_GetDeviceId(gpu)));
+  driver().copy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from.GetTensorRawData()),
+                from.GetTensorSizeInBytes(), stream);
+  driver().synchronize(stream);
+}
+
 /// `queue` is that of another provider, if its tensors come this way.
 void copy_tensor(const OrtValue* from, OrtValue* to, OrtSyncStream* queue) {
-  const Ort::ConstValue source(from);
-  if (source.GetTensorSizeInBytes() == 0) return;
   const OrtEpApi& api = Ort::GetEpApi();
-  const OrtMemoryDevice* memory = api.Value_GetMemoryDevice(is_on_gpu(api.Value_GetMemoryDevice(from)) ? from : to);
-  const ContextScope scope(int(api.MemoryDevice_GetDeviceId(memory)));
+  const OrtMemoryDevice* gpu = api.Value_GetMemoryDevice(is_on_gpu(api.Value_GetMemoryDevice(from)) ? from : to);
   CUstream stream =
       queue == nullptr ? CU_STREAM_PER_THREAD : static_cast<CUstream>(Ort::GetApi().SyncStream_GetHandle(queue));
-  driver().copy(reinterpret_cast<CUdeviceptr>(Ort::UnownedValue(to).GetTensorMutableRawData()),
-                reinterpret_cast<CUdeviceptr>(source.GetTensorRawData()), source.GetTensorSizeInBytes(), stream);
-  driver().synchronize(stream);
+  copy_bytes(Ort::UnownedValue(to).GetTensorMutableRawData(), Ort::ConstValue(from), gpu, stream);
 }
 
 }  // namespace
@@ -53,14 +57,23 @@ void* GpuAllocator::allocate(std::size_t bytes) {
   } else {
     const ContextScope scope(Ort::ConstMemoryInfo(info_).GetDeviceId());
     // Blocks of ever new sizes must not pile up.
-    if (constexpr std::size_t slack_bytes = 64 << 20; idle_bytes_ > 2 * most_lent_bytes_ + slack_bytes) {
-      idle_.clear();
-      idle_bytes_ = 0;
+    if (constexpr std::size_t slack_bytes = 64 << 20; idle_bytes_ > 2 * most_lent_bytes_ + slack_bytes)
+      free_idle_blocks();
+    try {
+      block = allocate_on_gpu(bytes);
+    } catch (const Error&) {
+      // The idle blocks may be what fills the GPU.
+      free_idle_blocks();
+      block = allocate_on_gpu(bytes);
     }
-    block = allocate_on_gpu(bytes);
   }
   lent_bytes_ += bytes;
   return lent_.try_emplace(reinterpret_cast<void*>(block.address), bytes, block).first->first;
+}
+
+void GpuAllocator::free_idle_blocks() {
+  idle_.clear();
+  idle_bytes_ = 0;
 }
 
 void GpuAllocator::release(void* address) {
@@ -81,6 +94,16 @@ const void* GpuInputs::address_of(const Ort::ConstValue& input) {
   driver().copy(reinterpret_cast<CUdeviceptr>(copy), reinterpret_cast<CUdeviceptr>(input.GetTensorRawData()), bytes,
                 CU_STREAM_PER_THREAD);
   return copy;
+}
+
+std::vector<std::int64_t> read_list(const Ort::ConstValue& list) {
+  std::vector<std::int64_t> numbers(list.GetTensorSizeInBytes() / sizeof(std::int64_t));
+  if (const OrtMemoryDevice* memory = Ort::GetEpApi().Value_GetMemoryDevice(list); is_on_gpu(memory)) {
+    copy_bytes(numbers.data(), list, memory, CU_STREAM_PER_THREAD);
+  } else {
+    std::copy_n(list.GetTensorData<std::int64_t>(), numbers.size(), numbers.begin());
+  }
+  return numbers;
 }
 
 OrtDataTransferImpl* data_transfer() {

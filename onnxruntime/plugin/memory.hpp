@@ -25,6 +25,7 @@ class GpuAllocator : public OrtAllocator {
 
   void* allocate(std::size_t bytes);
   void release(void* address);
+  void free_idle_blocks();
 
   const OrtMemoryInfo* info_;
   std::mutex mutex_;
@@ -47,6 +48,9 @@ class GpuInputs {
   std::optional<Ort::Allocator> allocator_;
   std::vector<Ort::MemoryAllocation> copies_;
 };
+
+/// The elements of an int64 tensor, wherever it is.
+std::vector<std::int64_t> read_list(const Ort::ConstValue& list);
 
 /// It has no state, so one serves all sessions.
 OrtDataTransferImpl* data_transfer();
