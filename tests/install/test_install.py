@@ -49,7 +49,7 @@ def run(*command):
 @pytest.fixture
 def url(tmp_path):
     """Of a repository with the checkout's files as they are now."""
-    shutil.copytree(ROOT, "origin", ignore=shutil.ignore_patterns(".git", ".cache", "build*", "shared"))
+    shutil.copytree(ROOT, "origin", ignore=shutil.ignore_patterns(".git", ".cache", "build", "build-*", "shared"))
     git = [
         "git",
         "-C",
