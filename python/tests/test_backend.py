@@ -317,7 +317,7 @@ def test_max_autotune_tunes_records_and_times_both(tmp_path, monkeypatch, capsys
     tw.configure(cache)
     a, b = torch.randn(24, 32).half(), torch.randn(40, 32).half()
     options = {"max_autotune": True, "max_autotune_gemm_backends": "ATEN", "tilewright.effort": "Quick"}
-    for times, taken in (([3.0, 4.0], True), ([4.0, 3.0], False)):
+    for times, taken in (([3.0, 4.0], True), ([5.0, 3.0], False)):
         torch.compiler.reset()
         monkeypatch.setattr(timing.benchmarker, "benchmark", lambda *_, times=times, **__: times.pop(0) / 1e3)
         compiled = Compiled(F.linear, options)
