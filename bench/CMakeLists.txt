@@ -1,3 +1,6 @@
+# What they time is in the libraries, and they build much faster like this.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 add_executable(bench_host host.cpp)
 target_link_libraries(bench_host PRIVATE tilewright_tuner tilewright_internal)
 

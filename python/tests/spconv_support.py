@@ -1,16 +1,13 @@
 """What the tests of tilewright.spconv share. Their layers are much alike, since the twin builds a kernel for each."""
 
-import pytest
 import torch
 from torch import nn
 
 import tilewright.spconv as spconv
-from support import IS_THOROUGH, cloud, whole
+from support import cloud, whole
 
 SIDE, C = 6, 8
 ROWS = 120
-
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow on the twin; set TILEWRIGHT_THOROUGH=1")
 
 
 def sparse(coords=None, channels=C, dtype=torch.float32):

@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
 import torch
 
 IS_THOROUGH = torch.cuda.is_available() or bool(os.environ.get("TILEWRIGHT_THOROUGH"))
 """Otherwise the tests that are slow on the twin take a sample."""
+
+thorough = pytest.mark.skipif(not IS_THOROUGH, reason="slow on the twin; set TILEWRIGHT_THOROUGH=1")
 
 
 def whole(*shape, dtype=torch.float16):

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tilewright.torch as tw
 from onnx_models import export, make_lifelike, model_of, quantize, run
-from support import IS_THOROUGH, assert_equal
+from support import assert_equal, thorough
 
 
 def codes(dice, dtype, *shape):
@@ -92,6 +92,7 @@ def test_ties_round_as_onnx_specifies_although_its_runtimes_fused_add_does_not(z
     assert numpy.array_equal(abs(run(fused, inputs)["y"].astype(int) - specified), is_tie * (zero_point % 2))
 
 
+@thorough
 @pytest.mark.parametrize(("name", "layers"), [("resnet50", 53), ("mobilenet_v2", 52)])
 def test_every_convolution_of_a_quantized_network_agrees(name, layers, device, tmp_path):
     shape = (2, 3, 224, 224) if device.type == "cuda" else (2, 3, 64, 64)
@@ -105,6 +106,6 @@ def test_every_convolution_of_a_quantized_network_agrees(name, layers, device, t
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(names)))
     values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer} | run(model, {"x": image})
     assert len(nodes) == layers
-    for node in nodes if IS_THOROUGH else nodes[::5]:
+    for node in nodes:
         assert len(numpy.unique(values[node.output[0]])) > 50
         check_layer(node, values)

@@ -21,10 +21,9 @@ from torch import nn
 
 from onnx_models import as_texts, export, model_of, node, quantize, run, workload
 from provider_sessions import cpu_ops, plugin, session_of
-from support import IS_THOROUGH
+from support import IS_THOROUGH, thorough
 
 ROOT, BUILD = Path(__file__).parents[2], Path(plugin.__file__).parents[2]
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="needs TILEWRIGHT_THOROUGH=1")
 
 
 @pytest.fixture

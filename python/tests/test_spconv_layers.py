@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 import tilewright.spconv as spconv
-from spconv_support import ROWS, SIDE, C, by_batch, sparse, thorough, with_whole_numbers
-from support import assert_equal, cloud, whole
+from spconv_support import ROWS, SIDE, C, by_batch, sparse, with_whole_numbers
+from support import assert_equal, cloud, thorough, whole
 
 
 def grid_of(x, fill=0.0):

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import tilewright
 import tilewright.spconv as spconv
-from spconv_support import ROWS, SIDE, Block, C, by_batch, sparse, thorough, unet, unit
-from support import assert_equal, cloud
+from spconv_support import ROWS, SIDE, Block, C, by_batch, sparse, unet, unit
+from support import assert_equal, cloud, thorough
 from tilewright.torch import sparse_map
 
 

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilewright
 import tilewright.torch as tw
-from support import assert_equal, cloud, whole
+from support import assert_equal, cloud, thorough, whole
 
 
 class Dense(torch.nn.Module):
@@ -137,6 +137,7 @@ for name in sys.argv[1:]:
 """
 
 
+@thorough
 def test_a_saved_program_runs_in_another_process(tmp_path):
     any_batch = [{0: torch.export.Dim.DYNAMIC}]
     cases = {
